@@ -19,7 +19,7 @@ bench: $(VENV)/.bench ## All of them, or: make bench ONLY="rate latency"
 	python -m benchmarks $(ONLY)
 
 chaos: $(VENV)/.dev ## The long fault runs; needs root
-	python -m tests.faults.simulation 0 9999
+	python -m tests.simulation 0 9999
 	python -m tests.faults.chaos 20000 120
 
 rollout: $(VENV)/.dev ## The playbooks against real guests; needs root

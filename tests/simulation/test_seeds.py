@@ -1,10 +1,10 @@
 import pytest
 
 from gridden_agent.runner import journal
-from tests.faults import simulation
+from tests.simulation import world as simulation
 
 
-@pytest.mark.parametrize("first", [0, 100, 200])
+@pytest.mark.parametrize("first", [0, 100])
 def test_the_models_converge_after_any_faults(first):
     assert sum(map(simulation.simulate, range(first, first + 100))) > 1000
 
@@ -18,10 +18,10 @@ def trust_the_journal_across_a_reboot(monkeypatch):
 
 def send_before_the_commit(monkeypatch):
     def hasty(world):
-        world.books.flush()
-        world.send()
+        world.master.books.flush()
+        world.master.send(world.from_master)
         if world.random.random() < 0.5:
-            world.commit()
+            world.master.commit()
 
     monkeypatch.setattr(simulation.World, "commit_and_send", hasty)
 

@@ -1,0 +1,126 @@
+"""What users and admins ask of the simulated cluster. Each method sends real requests."""
+
+from gridden_core import grid, requests
+from gridden_core.jobs import Ingress, JobSpec, Part, job_number
+from gridden_core.records import Receipt
+from tests.simulation.host import CORES
+
+CORE, PORT = ("CPU", ".", 1024), ("PORT", ".", 1)
+
+
+class Users:
+    def __init__(self, world):
+        self.world, self.random = world, world.random
+        self.jobs = []  # the numbers that were acknowledged
+
+    def act(self):
+        actions = [self.stop, self.retry, self.retry, self.update, self.drain, self.resume, self.remove]
+        self.random.choice([*actions, self.explain, *[self.advance_a_grid] * 4])()
+
+    def submit(self):
+        kind = self.random.choice(
+            [self.one_task, self.like_jobs, self.gang, self.array, self.array, self.service]
+        )
+        specs = kind()
+        if self.jobs and self.random.random() < 0.2:
+            specs[-1].after = self.random.sample(self.jobs, min(len(self.jobs), 2))
+        self.world.ask(requests.Submit(specs, self._token()), list[Receipt], self._acknowledged)
+
+    def one_task(self):
+        part, choice = Part([b"true"], [CORE]), self.random.choice
+        part.envsoft = choice([{}, {}, {}, {"app": "1"}, {"app": "2"}])
+        part.envhard = choice([{}, {}, {}, {"rack": "m0"}])
+        return [JobSpec([part], retries=choice([0, 0, 1, 2]), env=choice([b"", b"A=1\0"]))]
+
+    def like_jobs(self):
+        return [JobSpec([Part([b"true", b"%d" % at], [CORE])], retries=at % 2) for at in range(12)]
+
+    def gang(self):
+        (spec,) = self.one_task()
+        spec.parts[0].envhard = {}
+        spec.parts.append(Part([b"true"], [CORE], self.random.randint(1, CORES * len(self.world.hosts) - 1)))
+        return [spec]
+
+    def array(self):
+        (spec,), size = self.one_task(), self.random.randint(2, 30)
+        if self.random.random() < 0.3:
+            spec.items = b"\n".join(b"line %d" % index for index in range(1, size + 1))
+        else:
+            spec.array = [(0, 1, 1), (3, 3 + 2 * size, 2)]
+        spec.max_running = self.random.choice([None, None, 1, 3])
+        spec.max_failures = self.random.choice([None, None, None, 2])
+        return [spec]
+
+    def service(self):
+        (spec,) = self.one_task()
+        spec.service, part = True, spec.parts[0]
+        part.count, part.resources, part.ingress = (
+            self.random.randint(1, 2),
+            [CORE, PORT],
+            Ingress("a.example"),
+        )
+        return [spec]
+
+    def stop(self):
+        self.world.ask(requests.Stop(self._a_job()))
+
+    def retry(self):
+        number = self._a_job()
+        self.world.retried.add(number)
+        self.world.ask(requests.Retry(number, self._token()))
+
+    def update(self):
+        name = self.random.choice(["nice", "time_limit_s", "max_running", "max_failures"])
+        self.world.ask(requests.Update(self._a_job(), **{name: self.random.randint(0, 3)}))
+
+    def explain(self):
+        self.world.ask(requests.Explain(self._a_job()))
+
+    def drain(self):
+        self.world.ask(requests.ChangeMachine(self._a_host().name, "drain"))
+
+    def resume(self):
+        self.world.ask(requests.ChangeMachine(self._a_host().name, "resume"))
+
+    def remove(self):
+        self.world.ask(
+            requests.ChangeMachine(self._a_host().name, "remove", force=self.random.random() < 0.5)
+        )
+
+    def advance_a_grid(self):
+        choice, ask = self.random.choice, self.world.ask
+        nodes = [(), ("m0",), tuple(host.name for host in self.world.hosts[-2:])]
+        rows = [grid.Row(f"id{line}", choice(nodes), (), line) for line in range(self.random.randint(1, 9))]
+        ask(grid.GridBegin("nightly", None, "origin", resume=True))
+        ask(grid.GridRegister("nightly", rows))
+        step, rules = (
+            choice(["one", "two"]),
+            grid.Rules(all=choice([True, False]), same_node=choice([True, False])),
+        )
+        steps = [grid.GridExec("nightly", step, *self.one_task(), rules)] * 3
+        post = JobSpec([Part([b"post"], [CORE])])
+        ask(
+            choice(
+                [
+                    *steps,
+                    grid.GridSeen("nightly", step),
+                    grid.GridEnd("nightly", post),
+                    grid.GridRemove("nightly"),
+                ]
+            )
+        )
+
+    def _acknowledged(self, receipts):
+        numbers = [job_number(receipt.id) for receipt in receipts]
+        assert not set(numbers) & self.world.forgotten, "a job's id was used again"
+        self.jobs += [number for number in numbers if number not in self.jobs]
+
+    def _a_job(self):
+        recent = [*self.jobs[-5:], *self.world.master.live_jobs()]
+        return self.random.choice(recent or [1])
+
+    def _a_host(self):
+        return self.random.choice(self.world.hosts)
+
+    def _token(self):
+        return self.random.randbytes(8).hex()
