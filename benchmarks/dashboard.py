@@ -41,7 +41,7 @@ class PlayedAgent:
         self.link, self._session = Link(credentials, credentials.masters[0]), Session(0)
         self._description = orders.Description(ip, "default", ["slave"], _RESOURCES)
         self._endless: set[int] = set()
-        self.link.send(wire.wrap(*self._session.knock(ip)))
+        self.link.send(wire.wrap(*self._session.knock(ip, "run", "")))
 
     def beat(self) -> None:
         if self._session.number:
@@ -62,11 +62,15 @@ class PlayedAgent:
                 self._send([orders.Chunks(order.ticket, [Chunk(b"", 0) for _ in order.pieces])])
 
     def _run(self, start: orders.Start) -> None:
-        if start.launch and start.launch.argv == [ENDLESS.encode()]:
-            self._endless.add(start.slot)
-        if start.slot not in self._endless:
-            ran = [(start.slot, index, attempt) for index, attempt, _ in start.tasks]
-            self._send([orders.Result(key, f"exit:{key[1] % 100 == 0:d}", "", time.time()) for key in ran])
+        for batch in start.batches:
+            if start.launch and start.launch.argv == [ENDLESS.encode()]:
+                self._endless.add(batch.allocation)
+            if batch.allocation not in self._endless:
+                ran = [
+                    ((batch.allocation, it.serial, it.attempt), it.index % 100 == 0)
+                    for it in batch.assignments
+                ]
+                self._send([orders.Result(key, f"exit:{fails:d}", "", time.time()) for key, fails in ran])
 
     def _send(self, reports: list[orders.Report]) -> None:
         self.link.send(wire.wrap(*self._session.to_master(reports)))

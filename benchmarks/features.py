@@ -2,6 +2,7 @@
 
 import heapq
 import random
+import sqlite3
 import statistics
 import subprocess
 import sys
@@ -10,14 +11,10 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import msgspec
 import psutil
 
 from benchmarks.peers import timed
 from gridden_agent import procfs
-from gridden_master.model.state import Changes
-from gridden_master.model.stored import Task
-from gridden_master.store import Store
 from tests.harness import Cluster, wait_until
 
 PROGRAM = Path(sys.executable).with_name("gridden")
@@ -139,11 +136,16 @@ def history():
         made.client.wait(made.client.submit_many([["true"]] * 100))
         report("100 finished tasks in history")
         made.kill("master")
-        with closing(Store(made.home / "master" / "state.db")) as store:
-            fields = msgspec.structs.astuple(store.tasks(1)[0])[1:]
-            for job in range(1, 101):
-                store.save(Changes(tasks={(job, index): Task(index, *fields) for index in range(2, 10_001)}))
-            store.commit()
+        with closing(sqlite3.connect(made.home / "master" / "state.db")) as db, db:
+            more = "WITH RECURSIVE more (n) AS (VALUES (2) UNION ALL SELECT n + 1 FROM more WHERE n < 10000)"
+            rest = {
+                "tasks": "state, round, attempts, failures, result, note, machine, live",
+                "attempts": "number, record",
+            }
+            for table, columns in rest.items():
+                db.execute(
+                    f"{more} INSERT INTO {table} SELECT job, n, {columns} FROM {table}, more ORDER BY 1, 2"
+                )
         made.restart("master")
         report("a million")
 

@@ -38,11 +38,11 @@ class Gridden:
     def array(self, command, count, keep_output=True):
         return timed(lambda: self._succeed([self.client.submit(command, array=f"1-{count}", cwd="/")]))
 
-    def separate(self, command, count):
-        return timed(lambda: self._succeed([self.client.submit(command) for _ in range(count)]))
+    def separate(self, commands):
+        return timed(lambda: self._succeed([self.client.submit(command) for command in commands]))
 
-    def separate_in_one_call(self, command, count):
-        return timed(lambda: self._succeed(self.client.submit_many([command] * count)))
+    def separate_in_one_call(self, commands):
+        return timed(lambda: self._succeed(self.client.submit_many(commands)))
 
     def accept(self, count):
         return timed(
@@ -108,8 +108,8 @@ class HyperQueue:
             lambda: self._wait([self.client.connection.submit_job(job)], 0.01 if count > 1 else 0.0002)
         )
 
-    def separate(self, command, count):
-        jobs = [self._build(command, 1) for _ in range(count)]
+    def separate(self, commands):
+        jobs = [self._build(command, 1) for command in commands]
         return timed(lambda: self._wait([self.client.connection.submit_job(job) for job in jobs][-16:], 0.01))
 
     separate_in_one_call = separate  # it has no such call

@@ -14,10 +14,11 @@ import zmq
 
 from benchmarks.features import PROGRAM, cluster, whole_process_ms
 from benchmarks.peers import timed
+from gridden_agent.channel import Greeting
 from gridden_agent.config import Config
 from gridden_agent.daemon import Agent
-from gridden_agent.runner.slots import Slots
-from gridden_core import daemon, keys
+from gridden_agent.runner.allocations import Allocations
+from gridden_core import daemon, keys, wire
 from gridden_core.orders import Beat, Description, Result
 from tests.harness import wait_until
 
@@ -36,35 +37,39 @@ class PretendMachine:
         )
 
     def report(self, sick=""):
-        return self._description, Beat(1.0, 200_000)
+        return self._description, Beat(1.0, 200_000, sent=time.monotonic())
 
 
 class PretendRunner:
     """A task's command is its length in seconds."""
 
-    usable, greeting = True, None
+    outdated, greeting, token = False, Greeting(wire.PROTOCOL), ""
 
     def __init__(self):
         self.channel = SimpleNamespace(fd=self, unsent=b"")
-        self.slots, self.ends = Slots("token"), []
+        self.allocations, self.ends = Allocations("token"), []
 
     def send(self, orders):
         for order in orders:
-            if key := self.slots.obey(order):
-                self.slots.end(self.slots.slots[key[0]], Result(key, "stopped"))
+            if attempt := self.allocations.obey(order):
+                self.allocations.end(
+                    self.allocations.by_number[attempt.key[0]], Result(attempt.key, "stopped")
+                )
 
     def advance(self, now):
+        allocations = self.allocations
         while self.ends and self.ends[0][0] <= now:
             _, key, length = heapq.heappop(self.ends)
-            if (slot := self.slots.slots.get(key[0])) and slot.running == key:
-                self.slots.end(slot, Result(key, "exit:0", "", time.time() - length, length, 0.0, 1.0))
-        for slot in list(self.slots.ready.values()):
-            length = float(slot.launch.argv[0])
-            heapq.heappush(self.ends, (now + length, self.slots.begin(slot)[0], length))
-        return self.slots.reports
+            if (its := allocations.by_number.get(key[0])) and its.running and its.running.key == key:
+                allocations.end(its, Result(key, "exit:0", "", time.time() - length, length, 0.0, 1.0))
+        while ready := allocations.next_ready(now):
+            attempt = allocations.begin(ready, time.time())
+            length = float(attempt.launch.argv[0])
+            heapq.heappush(self.ends, (now + length, attempt.key, length))
+        return allocations.reports
 
     def receive(self, now):
-        return self.slots.take_reports()
+        return self.allocations.take_reports()
 
     def ping(self):
         pass

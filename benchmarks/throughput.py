@@ -65,9 +65,11 @@ def other_user():
 
 
 def separate():
-    for slots in (8, 64):
-        compare("5,000 jobs, in one call", 5000, slots, lambda peer, n: peer.separate_in_one_call(TRUE, n))
-    compare("5,000 jobs, a call each", 5000, 8, lambda peer, n: peer.separate(TRUE, n))
+    commands = [[*TRUE, f"--seed={number}"] for number in range(5000)]
+    for slots in (2, 8, 64):
+        compare("5,000 jobs, in one call", 5000, slots, lambda peer, _: peer.separate_in_one_call(commands))
+    for slots in (2, 8):
+        compare("5,000 jobs, a call each", 5000, slots, lambda peer, _: peer.separate(commands))
 
 
 def latency():
@@ -75,7 +77,7 @@ def latency():
         samples = {"Gridden": [], "HyperQueue": []}
         for _ in range(200):
             time.sleep(0.1)
-            samples["Gridden"].append(ours.separate(TRUE, 1) * 1000)
+            samples["Gridden"].append(ours.separate([TRUE]) * 1000)
             time.sleep(0.1)
             samples["HyperQueue"].append(theirs.array(TRUE, 1) * 1000)
     for name, its in samples.items():

@@ -10,22 +10,25 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 import zmq
 
-from gridden_agent import hardware, ingress, output
+from gridden_agent import hardware, ingress, output, served
 from gridden_agent.config import Config
 from gridden_agent.machine import Machine
 from gridden_agent.runner_link import RunnerLink
 from gridden_agent.session import Broken, Outgoing, Session
 from gridden_core import daemon, files, wire
-from gridden_core.errors import Denied, GriddenError, NotFound
+from gridden_core.errors import BadInput, Denied, GriddenError, NotFound
 from gridden_core.link import Link
 from gridden_core.orders import (
     Chunks,
     Description,
+    Dismiss,
     Goodbye,
     Keep,
+    Lease,
     Order,
     Read,
     Report,
+    RunnerOrder,
     Serve,
     Switch,
     Switched,
@@ -38,6 +41,10 @@ _decode_orders = msgspec.msgpack.Decoder(list[Order]).decode
 
 def run(config: Config) -> None:
     with files.claim(config.state, "agent"):
+        if before := served.load(config.state):
+            claim = served.Served(config.credentials.master_key, config.credentials.name, before.epoch)
+            if objection := before.objection(claim):
+                raise BadInput(f"{config.state}: {objection}")
         signals, systemd = daemon.Signals(), daemon.Systemd()
         agent = Agent(config, Machine(config), RunnerLink(config))
         systemd.ready()
@@ -60,13 +67,13 @@ class Agent:
         home = config.state / "home"
         if not home.exists():
             files.write_private(home, os.urandom(8).hex().encode())
-        self._home = home.read_text()
+        self._home, self._run = home.read_text(), os.urandom(8).hex()
         self._link: Link | None = None
         self._session = Session(0)
         self._tries = 0  # since the last session that opened
         self._connect_at = self._beat_at = 0.0
         self._described: Description | None = None
-        self._accepted = False
+        self._accepted = self._removed = False
         self._complaint = ""
         # Slow chores run off the loop, each kind in order.
         self._chores = {kind: ThreadPoolExecutor(1) for kind in (Keep, Serve, Switch)}
@@ -83,9 +90,7 @@ class Agent:
     def due(self) -> float:
         if self._switching or not self._runner.channel:
             return time.monotonic() + 0.02
-        return (
-            self._beat_at if self._link or not self._runner.usable else min(self._beat_at, self._connect_at)
-        )
+        return min(self._beat_at, self._connect_at) if self._should_connect else self._beat_at
 
     def step(self, ready: dict[object, int], now: float) -> None:
         try:
@@ -99,7 +104,7 @@ class Agent:
                 elif link.monitor in ready and (trouble := link.trouble()):
                     raise trouble
                 self._session.tick(now)
-            elif self._runner.usable and now >= self._connect_at:
+            elif self._should_connect and now >= self._connect_at:
                 self._connect(now)
             self._finish_switches(now)
             if now >= self._beat_at:
@@ -109,7 +114,8 @@ class Agent:
                 raise
             self._disconnect(str(error), now)
             if isinstance(error, NotFound):  # removed. It stays, or systemd would start it again
-                self._connect_at = float("inf")
+                self._removed = True
+                self._runner.send([Lease(0)])  # what may be replaced stands still at once
                 self._runner.stop_tasks()
 
     def leave(self) -> None:
@@ -118,12 +124,16 @@ class Agent:
             self._link.close(linger_ms=500)
             zmq.Context.instance().term()
 
+    @property
+    def _should_connect(self) -> bool:
+        return not (self._link or self._removed) and self._runner.greeting is not None
+
     def _connect(self, now: float) -> None:
         masters = self._config.credentials.masters
         address = masters[self._tries % len(masters)]
         self._machine.ip = self._config.ip or hardware.address_towards(address)
         self._link, self._session = Link(self._config.credentials, address), Session(now)
-        self._send(self._session.knock(self._home))
+        self._send(self._session.knock(self._home, self._run, self._runner.token))
 
     def _disconnect(self, reason: str, now: float) -> None:
         if reason != self._complaint:
@@ -149,7 +159,7 @@ class Agent:
     def _from_master(self, envelope: wire.Envelope, now: float) -> None:
         if failure := envelope.failure():
             raise failure
-        forward = []
+        forward: list[RunnerOrder] = []
         for order in self._session.from_master(
             now, envelope.session, envelope.serial, _decode_orders(envelope.body)
         ):
@@ -162,6 +172,8 @@ class Agent:
                 self._chores[Serve].submit(self._serve, order)
             elif isinstance(order, Switch):
                 self._switching.append(self._chores[Switch].submit(self._machine.envsoft.switch, order))
+            elif isinstance(order, Dismiss):
+                raise NotFound(order.reason)
             else:
                 forward.append(order)
         if forward:
@@ -191,6 +203,7 @@ class Agent:
     def _state(self, now: float) -> list[Report]:
         if self._runner.greeting:
             self._machine.enforcement = self._runner.greeting.enforcement
+        self._machine.upgrading = self._runner.outdated
         description, beat = self._machine.report(self._runner.trouble(now))
         changed, self._described = description != self._described, description
         return [description, beat] if changed else [beat]

@@ -1,6 +1,7 @@
 """Puts together what the agent says about its machine."""
 
 import os
+import time
 
 from gridden_agent import hardware, procfs
 from gridden_agent.config import Config
@@ -19,6 +20,7 @@ class Machine:
         self.envsoft = Envsoft(config)
         self.ip = config.ip or "unknown"
         self.enforcement = "polling"
+        self.upgrading = False
         self.ingress_trouble = ""
         self.report()[0].check()
 
@@ -42,8 +44,11 @@ class Machine:
             notes=[note for note in notes if note],
             enforcement=self.enforcement,
             version=VERSION,
+            upgrading=self.upgrading,
         )
-        return description, Beat(round(os.getloadavg()[0], 2), hardware.free_mem_mib(), gpus)
+        return description, Beat(
+            round(os.getloadavg()[0], 2), hardware.free_mem_mib(), gpus, time.monotonic()
+        )
 
     def _is_task(self, pid: int) -> bool:
         runner = files.lock_holder(self._config.state / "runner.lock")

@@ -12,8 +12,9 @@ import msgspec
 from gridden_agent import channel
 from gridden_agent.channel import Channel, Greeting, Settings
 from gridden_agent.config import Config
+from gridden_agent.runner import journal
 from gridden_core import files, wire
-from gridden_core.orders import SILENCE_S, RunnerReport
+from gridden_core.orders import SILENCE_S, Control, RunnerOrder, RunnerReport
 
 log = logging.getLogger("agent")
 
@@ -34,8 +35,13 @@ class RunnerLink:
         self._start_at = 0.0
 
     @property
-    def usable(self) -> bool:
-        return self.greeting is not None and self.greeting.protocol == wire.PROTOCOL
+    def outdated(self) -> bool:
+        """It speaks another protocol. It starts nothing more, and ends with its last task."""
+        return self.greeting is not None and self.greeting.protocol != wire.PROTOCOL
+
+    @property
+    def token(self) -> str:
+        return journal.token(self._config.state / "journal")
 
     def connect(self, now: float) -> None:
         sock = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -53,11 +59,14 @@ class RunnerLink:
 
     def ping(self) -> None:
         config = self._config
-        self.send([Settings(wire.PROTOCOL, channel.BUILD, config.shared_account, config.max_output_bytes)])
-
-    def send(self, orders: object) -> None:
         if self.channel:
-            self.channel.send(orders)
+            self.channel.send(
+                [Settings(wire.PROTOCOL, channel.BUILD, config.shared_account, config.max_output_bytes)]
+            )
+
+    def send(self, orders: list[RunnerOrder]) -> None:
+        if self.channel:
+            self.channel.send([it for it in orders if isinstance(it, Control)] if self.outdated else orders)
 
     def receive(self, now: float) -> list[RunnerReport]:
         """Afterwards `channel` is None if the runner has gone."""
@@ -77,14 +86,13 @@ class RunnerLink:
                     reports.append(report)
                 elif report != self.greeting:
                     self.greeting = report
-                    if not self.usable:
+                    if self.outdated:
                         log.warning(
-                            "the runner speaks protocol %d and this agent %d; waiting until its tasks have ended",
+                            "the runner speaks protocol %d and this agent %d; no task starts until its own have ended",
                             *(report.protocol, wire.PROTOCOL),
                         )
         except msgspec.ValidationError as error:
-            if self.usable:
-                log.error("cannot read the runner's message: %s", error)
+            log.error("cannot read the runner's message: %s", error)
         return reports
 
     def stop_tasks(self) -> None:

@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from gridden_core.orders import BEAT_S, SILENCE_S, Challenge, Holdings, Knock, Order, Report, RunnerReport
+from gridden_core.orders import (
+    BEAT_S,
+    SILENCE_S,
+    Challenge,
+    Holdings,
+    Knock,
+    Order,
+    Refusal,
+    Report,
+    RunnerReport,
+)
 
 Outgoing = tuple[int, int, Sequence[Report]]  # session, serial, reports
 
@@ -21,8 +31,8 @@ class Session:
         self._sent = self._received = 0
         self._heard = now
 
-    def knock(self, home: str) -> Outgoing:
-        return 0, 0, [Knock(home)]
+    def knock(self, home: str, run: str, token: str) -> Outgoing:
+        return 0, 0, [Knock(home, run, token)]
 
     def from_master(self, now: float, number: int, serial: int, orders: list[Order]) -> list[Order]:
         if not self.number and serial == 1 and orders and isinstance(orders[0], Challenge):
@@ -34,15 +44,17 @@ class Session:
         self._received, self._heard = serial, now
         return orders
 
-    def from_runner(self, reports: list[RunnerReport]) -> list[RunnerReport]:
+    def from_runner(self, reports: list[RunnerReport]) -> list[Report]:
         """What the runner said before it answered this session's Challenge is in that answer too."""
-        if self.open:
-            return reports
-        for at, report in enumerate(reports):
-            if isinstance(report, Holdings) and report.session == self.number:
+        passed: list[Report] = []
+        for report in reports:
+            if isinstance(report, Refusal):
+                if report.session == self.number:
+                    raise Broken(report.reason)
+            elif self.open or (isinstance(report, Holdings) and report.session == self.number):
                 self.open = True
-                return reports[at:]
-        return []
+                passed.append(report)
+        return passed
 
     def to_master(self, reports: Sequence[Report]) -> Outgoing:
         self._sent += 1

@@ -58,6 +58,11 @@ class Job:
             (part.timelimit or calls.told_runtime(conf) or math.inf for part, conf in parts), default=math.inf
         )
 
+    @cached_property
+    def endless(self) -> bool:
+        """It runs until somebody stops it, so no reservation may wait for it."""
+        return self.limit == math.inf and any(part.service for part in self.parts)
+
 
 def may_take(host: Host, group: str, part: Demand) -> bool:
     return host.usable and not mismatch(host, group, part)
@@ -96,7 +101,7 @@ class Algorithm:
 
     def start(self, job: Job, spots: Iterable[Spot]) -> None:
         """Place a waiting job: a spot for each task, in order."""
-        self._begin(job)
+        self._begin(job, self.now)
         confs = [conf for part, conf in zip(job.parts, job.conf, strict=True) for _ in range(part.count)]
         for number, (conf, spot) in enumerate(zip(confs, spots, strict=True), 1):
             taskid = task_id(job.jobid, number)
@@ -181,7 +186,16 @@ class Algorithm:
             self._stop(jobid)
             parts = [calls.demand(bytes(part.scheduler)) for part in arg.conf]
             who = str(arg.owner or ""), str(arg.name or "")
-            job = Job(jobid, next(self._numbers), self.now, str(arg.group), arg.nice, *who, parts, arg.conf)
+            job = Job(
+                jobid,
+                next(self._numbers),
+                self._past(arg.submitted),
+                str(arg.group),
+                arg.nice,
+                *who,
+                parts,
+                arg.conf,
+            )
             self.waiting[jobid] = job
             self.on_queued(job)
 
@@ -196,9 +210,12 @@ class Algorithm:
             if job := self.waiting.pop(str(jobid), None):
                 self.on_unqueued(job)
 
-    def _begin(self, job: Job) -> None:
+    def _past(self, time: float | None) -> float:
+        return self.now if time is None else min(time, self.now)
+
+    def _begin(self, job: Job, started: float) -> None:
         self._stop(job.jobid)
-        job.started = self.now
+        job.started = started
         self.running[job.jobid] = job
 
     def _add_task(self, job: Job, taskid: str, spot: Spot) -> None:
@@ -211,7 +228,7 @@ class Algorithm:
             jobid, taskid = str(task.jobid), str(task.taskid)
             if not (job := self.running.get(jobid)):
                 job = self.waiting.get(jobid) or Job(jobid, next(self._numbers), self.now)
-                self._begin(job)
+                self._begin(job, self._past(task.started))
             if taskid not in job.tasks:
                 self._add_task(job, taskid, (self._host(task.hostip), calls.with_text_ids(task.resources)))
 

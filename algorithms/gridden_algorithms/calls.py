@@ -32,6 +32,7 @@ class JobArg(Struct):
     nice: int = 5
     owner: Id | None = None
     name: Id | None = None
+    submitted: float | None = None
 
 
 class TaskArg(Struct):
@@ -41,6 +42,7 @@ class TaskArg(Struct):
     taskid: Id
     hostip: str = ""
     resources: list[LooseTriple] = []
+    started: float | None = None
 
 
 class ProductConf(Struct):
@@ -69,6 +71,7 @@ class _Scheduler(Struct):
     envsoft: str | None = None
     ip: str | None = None
     timelimit: float | None = None
+    service: bool = False
 
 
 class _Param(Struct):
@@ -91,7 +94,15 @@ def demand(scheduler: bytes) -> Part:
     envhard, envsoft, site = pairs(part.envhard), pairs(part.envsoft), (part.envhard, part.envsoft, part.ip)
     task = (site, *resources)
     return Part(
-        resources, part.count, envhard, envsoft, part.ip or None, part.timelimit, task=task, site=site
+        resources,
+        part.count,
+        envhard,
+        envsoft,
+        part.ip or None,
+        part.timelimit,
+        service=part.service,
+        task=task,
+        site=site,
     )
 
 

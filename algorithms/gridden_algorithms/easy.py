@@ -50,7 +50,11 @@ class Easy(Algorithm):
         return free
 
     def _reserve(self, job: Job) -> Reservation | None:
-        endings = [(max(self.now, each.started + each.limit), each) for each in self.running.values()]
+        endings = [
+            (max(self.now, each.started + each.limit), each)
+            for each in self.running.values()
+            if not each.endless
+        ]
         return reserve(job, self.hosts, sorted(endings, key=itemgetter(0)))
 
 

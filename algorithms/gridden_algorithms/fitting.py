@@ -1,16 +1,12 @@
 """Fits tasks onto machines on paper, without booking anything."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
 
 from gridden_algorithms.base import Job, Spot, may_take
 from gridden_core.protocol import Demand, Host
-from gridden_core.resources import ANY, Amounts, Triple, add, copy, millionths, pick
+from gridden_core.resources import Amounts, add, copy, pick, room_for
 
 View = Callable[[Host], Amounts]  # what a job may use of each machine
-
-PLENTY = 1 << 40
 
 
 def free(host: Host) -> Amounts:
@@ -31,34 +27,11 @@ class Draft(dict[Host, Amounts]):
         return self[host] if host in self else self._view(host)
 
 
-def room(request: Sequence[Triple], amounts: Amounts) -> int:
-    """How many such tasks fit. It may be too many only if the request has unlike triples of one kind."""
-    most = PLENTY
-    for kind, id_, size, times in _needs(tuple(request)):
-        ids = amounts.get(kind)
-        if not ids:
-            return 0
-        fits = 0
-        for amount in ids.values() if id_ == ANY else (ids.get(id_, 0),):
-            if amount >= size:
-                fits += amount // size
-        if fits < times:
-            return 0
-        most = min(most, fits // times)
-    return most
-
-
-@lru_cache(maxsize=4096)
-def _needs(request: tuple[Triple, ...]) -> list[tuple[str, str, int, int]]:
-    alike = Counter((kind, id_, millionths(amount)) for kind, id_, amount in request)
-    return [(*triple, times) for triple, times in alike.items() if triple[2] > 0]
-
-
 def fill(part: Demand, count: int, hosts: Iterable[Host], draft: Draft) -> list[Spot]:
     """Up to `count` tasks, as many as fit on each machine in turn."""
     spots: list[Spot] = []
     for host in hosts if count else ():
-        for _ in range(min(room(part.resources, draft.peek(host)), count - len(spots))):
+        for _ in range(min(room_for(part.resources, draft.peek(host)), count - len(spots))):
             if (resources := pick(part.resources, draft[host])) is None:
                 break
             add(draft[host], resources, -1)
@@ -84,7 +57,7 @@ def first_fit(job: Job, hosts: dict[str, Host], view: View = free) -> list[Spot]
     choices = [suitable(job, part, hosts) for part in job.parts]
     order: Sequence[int] = range(len(job.parts))
     if len(order) > 1:
-        rooms = [sum(room(job.parts[at].resources, view(host)) for host in choices[at]) for at in order]
+        rooms = [sum(room_for(job.parts[at].resources, view(host)) for host in choices[at]) for at in order]
         order = sorted(order, key=rooms.__getitem__)
     draft = Draft(view)
     placed: dict[int, list[Spot]] = {}

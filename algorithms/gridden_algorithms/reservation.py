@@ -7,9 +7,9 @@ from itertools import chain, groupby
 from operator import itemgetter
 
 from gridden_algorithms.base import Job, Spot
-from gridden_algorithms.fitting import Draft, View, fill, first_fit, free, room, suitable
+from gridden_algorithms.fitting import Draft, View, fill, first_fit, free, suitable
 from gridden_core.protocol import Host
-from gridden_core.resources import Amounts, add
+from gridden_core.resources import Amounts, add, room_for
 
 Ending = tuple[float, Job]  # a running job, and when it is expected to end
 
@@ -53,7 +53,7 @@ def reserve(
     future = Draft()
     view = around(earlier, future.peek)
     # For each part, how many of its tasks each machine has room for, and how many are still short of room.
-    rooms = [{host: room(p.resources, view(host)) for host in suitable(job, p, hosts)} for p in job.parts]
+    rooms = [{host: room_for(p.resources, view(host)) for host in suitable(job, p, hosts)} for p in job.parts]
     short = [part.count - sum(each.values()) for part, each in zip(job.parts, rooms, strict=True)]
     wanted = {host for each in rooms for host in each}
     ended: list[Ending] = []
@@ -70,7 +70,7 @@ def reserve(
         for host in touched:
             for at, each in enumerate(rooms):
                 if host in each:
-                    before, each[host] = each[host], room(job.parts[at].resources, view(host))
+                    before, each[host] = each[host], room_for(job.parts[at].resources, view(host))
                     short[at] -= each[host] - before
         if (touched or not ended) and max(short) <= 0 and (spots := _spots(job, hosts, list(future), view)):
             spare = {host: future[host] for host, _ in spots}

@@ -7,9 +7,10 @@ job.wait()
 print(job.logs())
 """
 
-from gridden.client import Client, local_cluster
+from gridden.client import Client
 from gridden.job import Job
 from gridden.options import Options, job_spec
+from gridden.throwaway import local_cluster
 from gridden_core import VERSION
 from gridden_core.errors import BadInput, Denied, GriddenError, GridError, NotFound, Unreachable
 from gridden_core.records import JobInfo, MachineInfo, TaskInfo, Why

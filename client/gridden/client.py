@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
-from gridden import places
+from gridden import items, places
 from gridden.connection import Connection
-from gridden.job import Job, wait_for
-from gridden.options import Command, Options, job_spec
+from gridden.job import SLOW_S, Job, wait_for
+from gridden.options import Command, Options, job_spec, spec_in, surroundings
 from gridden_core import files, keys, requests
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import JobSpec, check_job, job_number, job_numbers
@@ -22,6 +22,7 @@ from gridden_core.records import (
     MachineInfo,
     PastJob,
     Receipt,
+    Released,
     Route,
     Sample,
     Status,
@@ -63,7 +64,7 @@ class Client:
 
     def submit(self, command: Command | None = None, **options: Unpack[Options]) -> Job:
         """Returns once the job is on the master's disk."""
-        (job,) = self.submit_many([job_spec(command, **options)])
+        (job,) = self._submit([job_spec(command, **options)])
         if job.warning:
             warnings.warn(job.warning, stacklevel=2)
         return job
@@ -73,14 +74,18 @@ class Client:
 
         They go in batches of 250. If the master refuses one, as for an unknown machine, the earlier ones stand.
         """
-        specs = [job if isinstance(job, JobSpec) else job_spec(job) for job in jobs]
+        here = surroundings()
+        specs = [job if isinstance(job, JobSpec) else spec_in(here, job, {}) for job in jobs]
         for spec in specs[_BATCH:]:
             check_job(spec)
-        receipts = []
-        for at in range(0, len(specs), _BATCH):
-            request = requests.Submit(specs[at : at + _BATCH], os.urandom(12).hex())
-            receipts += self._connection.ask(request, list[Receipt])
-        return [Job(self._connection, job_number(receipt.id), receipt.warning) for receipt in receipts]
+        return [job for at in range(0, len(specs), _BATCH) for job in self._submit(specs[at : at + _BATCH])]
+
+    def _submit(self, specs: list[JobSpec]) -> list[Job]:
+        request = requests.Submit(
+            [items.sent_ahead(self._connection, spec) for spec in specs], os.urandom(12).hex()
+        )
+        receipts = self._connection.ask(request, list[Receipt], SLOW_S)
+        return [Job(self._connection, job_number(it.id), it.warning, it.obstacle) for it in receipts]
 
     def job(self, job: str | int) -> Job:
         """A handle on `J.12` or `12`."""
@@ -158,6 +163,12 @@ class Client:
     ) -> None:
         self._connection.tell(requests.ChangeMachine(name, action, force))
 
+    def release(self, jobs: Job | str | int | Iterable[Job | str | int] | None = None) -> Released:
+        """Let jobs that are held since a restore go on: these, or all."""
+        return self._connection.ask(
+            requests.ReleaseJobs(None if jobs is None else job_numbers(jobs)), Released
+        )
+
     def use_algorithm(self, name: str) -> None:
         self._connection.tell(requests.UseAlgorithm(name))
 
@@ -207,21 +218,3 @@ def _new_file(path: Path) -> Iterator[Path]:
         if isinstance(error, OSError):
             raise GriddenError(f"cannot write {path}: {error.strerror}") from None
         raise
-
-
-@contextmanager
-def local_cluster(
-    agents: int = 1, cpus: float | None = None, algorithm: str | None = None
-) -> Iterator[Client]:
-    """A throw-away cluster on this host. Leaving the block stops its tasks and deletes its state."""
-    from tempfile import TemporaryDirectory
-
-    from gridden import local
-
-    with TemporaryDirectory(prefix="gridden-") as home:
-        try:
-            local.up(Path(home), agents, cpus, algorithm)
-            with Client(places.admin_credentials(Path(home))) as client:
-                yield client
-        finally:
-            local.down(Path(home))

@@ -2,18 +2,18 @@
 
 import itertools
 import os
+import threading
 import time
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
-import zmq
 
+from gridden.exchange import Exchange
 from gridden_core import limits, wire
 from gridden_core.errors import BadInput, Unreachable
 from gridden_core.keys import Credentials
-from gridden_core.link import Link
 from gridden_core.requests import Request
 
 T = TypeVar("T")
@@ -29,18 +29,17 @@ def _decoder(kind: Any) -> Callable[[msgspec.Raw], Any]:
 
 
 class Connection:
-    """Safe across threads: each call has a link to itself."""
+    """Any number of threads share its one link."""
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         self.on_trouble: Callable[[str], None] = lambda _: (
             None
         )  # told once for each outage that is waited out
-        self._idle: list[Link] = []
-        self._pid = os.getpid()
+        self._exchange: Exchange | None = None
+        self._lock, self._pid = threading.Lock(), os.getpid()
         self._serials = itertools.count(1)
         self._addresses = itertools.cycle(credentials.masters)
-        self._address = next(self._addresses)
         self._reached = False
 
     def tell(self, request: Request, patient: bool = False) -> None:
@@ -64,22 +63,19 @@ class Connection:
         return answer
 
     def close(self) -> None:
-        while self._idle and self._pid == os.getpid():
-            self._idle.pop().close()
+        if self._exchange and self._pid == os.getpid():
+            self._exchange.close()
 
     def _deliver(self, data: bytes, serial: int, timeout_s: float, patient: bool) -> wire.Envelope:
         since, told = time.monotonic(), False
         for attempt in itertools.count():
-            link = self._take_link()
+            exchange = self._open_exchange()
             try:
-                envelope = _exchange(link, data, serial, timeout_s)
-            except BaseException as error:
-                link.close()
-                if not isinstance(error, Unreachable):
-                    raise
-                self._reached |= link.connected
-                self._address, now = next(self._addresses), time.monotonic()
-                since = now if link.connected and not attempt else since
+                envelope = exchange.ask(data, serial, timeout_s, REPLY_S)
+            except Unreachable as error:
+                self._reached |= exchange.connected
+                now = time.monotonic()
+                since = now if exchange.connected and not attempt else since
                 bound_s = RESTART_S if self._reached or patient else ABSENT_S
                 if now - since > bound_s and attempt + 1 >= len(self.credentials.masters):
                     if not (patient and self._reached):
@@ -90,28 +86,13 @@ class Connection:
                 time.sleep(min(0.02 * (attempt + 1), 0.5))
             else:
                 self._reached = True
-                self._idle.append(link)
                 return envelope
         raise AssertionError
 
-    def _take_link(self) -> Link:
-        if self._pid != os.getpid():  # a socket does not survive a fork
-            self._pid, self._idle = os.getpid(), []
-        try:
-            return self._idle.pop()
-        except IndexError:
-            return Link(self.credentials, self._address)
-
-
-def _exchange(link: Link, data: bytes, serial: int, timeout_s: float) -> wire.Envelope:
-    link.send(data)
-    sent = time.monotonic()
-    sources = [(link.socket, zmq.POLLIN), (link.monitor, zmq.POLLIN)]
-    while (left_s := sent + (timeout_s if link.connected else REPLY_S) - time.monotonic()) > 0:
-        ready = dict(zmq.zmq_poll(sources, int(left_s * 1000) + 1))
-        if link.socket in ready:
-            if (envelope := link.receive()).serial in (serial, 0):
-                return envelope
-        elif link.monitor in ready and (trouble := link.trouble()):
-            raise trouble
-    raise link.silence()
+    def _open_exchange(self) -> Exchange:
+        if self._pid != os.getpid():  # neither a socket nor a lock survives a fork
+            self._exchange, self._lock, self._pid = None, threading.Lock(), os.getpid()
+        with self._lock:
+            if self._exchange is None or self._exchange.trouble:
+                self._exchange = Exchange(self.credentials, next(self._addresses))
+            return self._exchange

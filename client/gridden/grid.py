@@ -7,7 +7,7 @@ from typing import Literal, TypeVar, Unpack
 
 from gridden import dataplace as placements
 from gridden.connection import Connection
-from gridden.job import Job
+from gridden.job import SLOW_S, Job
 from gridden.options import Command, Options, Text, job_spec
 from gridden_core import files, limits
 from gridden_core import grid as wire
@@ -72,8 +72,7 @@ class Grid:
             except GridError:
                 self._ask(wire.GridSeen(self.name, None), object)
                 raise
-        with suppress(GridError):  # released by a first try whose reply was lost
-            self.remove()
+        self.remove()
 
     def run(
         self,
@@ -177,7 +176,7 @@ class Grid:
 
     def _ask(self, request: Request, reply: type[T]) -> T:
         """After its first answer, a command waits for the master however long it is away."""
-        answer = self._connection.ask(request, reply, parked_s=20, patient=self._under_way)
+        answer = self._connection.ask(request, reply, parked_s=SLOW_S, patient=self._under_way)
         self._under_way = not isinstance(request, wire.GridShow)
         return answer
 

@@ -11,8 +11,10 @@ from gridden.connection import Connection
 from gridden_core import requests
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import ENDED, job_id, require
-from gridden_core.records import JobInfo, TaskInfo, Why
+from gridden_core.records import JobInfo, Story, TaskInfo, Why
 from gridden_core.units import parse_time
+
+SLOW_S = 60.0  # for an answer that may take the master many slices
 
 _PAGE = 5000
 _PARKED_S = 10.0
@@ -40,11 +42,12 @@ def wait_for(connection: Connection, numbers: Sequence[int], timeout: float | No
 class Job:
     """It holds no state of the job: each method asks the master."""
 
-    def __init__(self, connection: Connection, number: int, warning: str = "") -> None:
+    def __init__(self, connection: Connection, number: int, warning: str = "", obstacle: str = "") -> None:
         self._connection = connection
         self.number = number
         self.id = job_id(number)
         self.warning = warning  # why it cannot start on the cluster as it was at submit
+        self.obstacle = obstacle  # the cause alone, if no machine of that cluster could ever take it
 
     def __str__(self) -> str:
         return self.id
@@ -108,6 +111,10 @@ class Job:
         require(tail is None or tail >= 0, "--tail cannot be negative")
         return Reader(self._connection, self.number, list(streams), follow, tail, tail_bytes).read(task)
 
+    def events(self, task: int | None = None) -> Story:
+        """What has happened to it, in order: with the attempts of one task, or of its first tasks."""
+        return self._connection.ask(requests.ListEvents(self.number, task), Story)
+
     def stop(self) -> None:
         """Returns at once; `wait` returns when its processes are gone."""
         self._connection.tell(requests.Stop(self.number))
@@ -129,7 +136,7 @@ class Job:
 
     def why(self) -> Why:
         """Why it waits, and its failures by cause, each with the last lines of an example."""
-        why = self._connection.ask(requests.Explain(self.number), Why)
+        why = self._connection.ask(requests.Explain(self.number), Why, SLOW_S)
         for failure in why.failures[:10]:
             with suppress(GriddenError):  # another user's job, or a machine that is away
                 last = partial(self.logs, failure.example, tail=5, tail_bytes=2000)

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from gridden import options
+from gridden import parts
 from gridden_core import files, limits
 from gridden_core.errors import BadInput, hint
 from gridden_core.jobs import JobSpec, Part, require
@@ -117,10 +117,8 @@ def _part(value: object, where: str, domain: str) -> Part:
     param = _mapping(executer.get("param"), f"{where}'s param", ("exec", "runtime"))
     scheduler = _mapping(conf.get("scheduler", {}), f"{where}'s scheduler", _SCHEDULER)
     part = Part(
-        argv=options.shell_argv(_text(param.get("exec"), f"{where}'s exec").encode()),
-        resources=_resources(scheduler["resources"], where)
-        if "resources" in scheduler
-        else [options.ONE_CORE],
+        argv=parts.shell_argv(_text(param.get("exec"), f"{where}'s exec").encode()),
+        resources=_resources(scheduler["resources"], where) if "resources" in scheduler else [parts.ONE_CORE],
         count=int(_number(scheduler.get("count", "1"), f"{where}'s count", whole=True)),
         envhard=_pairs(scheduler.get("envhard", ""), f"{where}'s envhard"),
         envsoft=_pairs(scheduler.get("envsoft", ""), f"{where}'s envsoft"),
@@ -131,7 +129,7 @@ def _part(value: object, where: str, domain: str) -> Part:
     ingress = _mapping(conf.get("ingress", {}), f"{where}'s ingress", ("domain", "location"))
     if ingress or (domain and any(kind == "PORT" for kind, _, _ in part.resources)):
         its_domain = _text(ingress.get("domain", domain), f"{where}'s domain")
-        part.ingress = options.ingress(its_domain, _text(ingress.get("location", "/"), f"{where}'s location"))
+        part.ingress = parts.ingress(its_domain, _text(ingress.get("location", "/"), f"{where}'s location"))
     return part
 
 
@@ -154,7 +152,7 @@ def _resources(value: object, where: str) -> list[Triple]:
         )
         kind, id_, amount = (word.strip() for word in triple)
         size = parse_size(amount) if kind.upper() == "MEM" else _number(amount, f"{where}'s amount of {kind}")
-        triples += options.request(kind, id_, size)
+        triples += parts.request(kind, id_, size)
         require(
             len(triples) <= limits.TASK_RESOURCES, f"{where} has over {limits.TASK_RESOURCES:,} resources"
         )

@@ -13,6 +13,7 @@ import psutil
 
 from gridden import places
 from gridden.client import Client
+from gridden_agent import served
 from gridden_core import files, pipe
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import require
@@ -54,7 +55,14 @@ def up(
             known = {machine.name for machine in client.machines()}
             for name in set(nodes) - set(names):
                 _retire(home, client, name, name in known)
+            # One that an admin has removed stays away, unless --agents asks for it.
+            removed = {name for name in set(names) - known if served.load(home / name)}
+            if agents is not None:
+                _end([home / name / "agent.lock" for name in removed])
+                removed = set()
             for number, name in enumerate(names):
+                if name in removed:
+                    continue
                 if not (home / f"{name}.toml").exists():
                     client.add_key(name, "agent", home / f"{name}.toml")
                 if not files.lock_holder(home / name / "agent.lock"):
@@ -65,7 +73,7 @@ def up(
             _wait(
                 home,
                 started,
-                lambda: {m.name for m in client.machines() if m.state != "unreachable"} >= {*names},
+                lambda: {m.name for m in client.machines() if m.state != "unreachable"} >= {*names} - removed,
             )
     except BaseException:
         if not running:
@@ -77,16 +85,19 @@ def up(
 
 def down(home: Path) -> bool:
     """Running tasks are stopped, and end as lost. Returns whether anything ran."""
-    found = False
-    for pattern in ("node*/agent.lock", "node*/runner.lock", "master/master.lock"):
-        locks = [lock for lock in home.glob(pattern) if files.lock_holder(lock)]
-        found |= bool(locks)
-        send(locks, signal.SIGTERM)
-        deadline = time.monotonic() + _STOP_S
-        while locks := [lock for lock in locks if files.lock_holder(lock)]:
-            if time.monotonic() > deadline:
-                send(locks, signal.SIGKILL)
-            time.sleep(0.01)
+    patterns = ("node*/agent.lock", "node*/runner.lock", "master/master.lock")
+    return sum(_end(list(home.glob(pattern))) for pattern in patterns) > 0
+
+
+def _end(locks: list[Path]) -> bool:
+    """End the processes that hold these, and wait. Returns whether there were any."""
+    found = any(map(files.lock_holder, locks))
+    send(locks, signal.SIGTERM)
+    deadline = time.monotonic() + _STOP_S
+    while locks := [lock for lock in locks if files.lock_holder(lock)]:
+        if time.monotonic() > deadline:
+            send(locks, signal.SIGKILL)
+        time.sleep(0.01)
     return found
 
 

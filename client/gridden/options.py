@@ -1,23 +1,23 @@
 """From a command, or a job file, and options to the job that the master is sent."""
 
-import codecs
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import NamedTuple, TypedDict, Unpack
 
-from gridden_core import files, indexes, limits
+from gridden import items as item_files
+from gridden.parts import ONE_CORE, ingress, request, shell_argv
+from gridden_core import indexes
 from gridden_core.errors import BadInput, hint
-from gridden_core.jobs import Ingress, JobSpec, Part, job_numbers, pack_env, require
-from gridden_core.resources import ANY, CORE, COUNTED, Triple, split_counted
+from gridden_core.jobs import JobSpec, Part, job_numbers, pack_env, require
+from gridden_core.resources import ANY, CORE
 from gridden_core.units import parse_size, parse_time
 
 Text = str | bytes | os.PathLike[str]
 Command = Sequence[Text | int]
-
-ONE_CORE: Triple = ("CPU", ANY, CORE)
 
 # What a task that submits must not hand on, since the new job may not set them itself.
 _OF_A_TASK = rb"GRIDDEN_(ITEM|RANK|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|UGPSM_DATA\w*|PORT\d*"
@@ -58,17 +58,48 @@ class Options(TypedDict, total=False):
     key: str | None
 
 
+class Surroundings(NamedTuple):
+    """What a job takes from the process that submits it."""
+
+    cwd: bytes | None  # None if it no longer exists
+    env: bytes
+    umask: int
+
+
 def job_spec(command: Command | None = None, **options: Unpack[Options]) -> JobSpec:
     """A job for `Client.submit_many`. It takes this process's directory, environment and umask as they are now."""
+    return spec_in(surroundings(), command, options)
+
+
+def spec_in(here: Surroundings, command: Command | None, options: Options) -> JobSpec:
     for name in options.keys() - Options.__annotations__.keys():
         raise BadInput(f"there is no option {name}{hint(name, Options.__annotations__)}")
     try:
-        return _build(command, options)
+        return _build(here, command, options)
     except (TypeError, ValueError, AttributeError) as error:
         raise BadInput(f"an option has the wrong type ({error}); gridden.Options lists the types") from error
 
 
-def _build(command: Command | None, options: Options) -> JobSpec:
+def surroundings() -> Surroundings:
+    cwd = None
+    with suppress(FileNotFoundError):
+        cwd = os.getcwdb()
+    # os.umask could only read it by changing it, under the feet of other threads.
+    with open("/proc/self/status", "rb", buffering=0) as status:
+        umask = int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
+    return Surroundings(cwd, _inherited(tuple(os.environb.items())), umask)
+
+
+@lru_cache(maxsize=1)
+def _inherited(variables: tuple[tuple[bytes, bytes], ...]) -> bytes:
+    """Cached, so that many jobs hold one copy."""
+    env = dict(variables)
+    if b"GRIDDEN_JOBID" in env:
+        env = {name: value for name, value in env.items() if not re.fullmatch(_OF_A_TASK, name)}
+    return pack_env(env)
+
+
+def _build(here: Surroundings, command: Command | None, options: Options) -> JobSpec:
     spec = _base(command, options)
     for part in spec.parts:
         _override_part(part, options)
@@ -78,29 +109,11 @@ def _build(command: Command | None, options: Options) -> JobSpec:
     spec.name = spec.name.encode(errors="replace").decode()
     if (grace := options.get("grace")) is not None:
         spec.grace_s = parse_time(grace)
-    spec.after = job_numbers(options.get("after") or [])
+    if after := options.get("after"):
+        spec.after = job_numbers(after)
     _set_array(spec, options)
-    _set_surroundings(spec, options)
+    _set_surroundings(spec, here, options)
     return spec
-
-
-def shell_argv(text: str | bytes) -> list[bytes]:
-    require(text.strip(), "the shell command is empty")
-    return [b"/bin/sh", b"-c", os.fsencode(text)]
-
-
-def request(kind: str, id_: str, amount: float) -> list[Triple]:
-    """Any two cards are two triples."""
-    kind = kind.upper() if kind.upper() in ("CPU", "MEM", *COUNTED) else kind
-    require(0 <= amount < 1e15, f"the amount of {kind} must be 0 or more, not {amount:g}")
-    if kind in COUNTED and id_ == ANY and (amount > 1 or kind == "PORT"):
-        require(amount % 1 == 0, f"ask for whole {kind}s, or for a share of one GPU, not {amount:g}")
-        require(amount <= limits.TASK_RESOURCES, f"a task has at most {limits.TASK_RESOURCES:,} {kind}s")
-    return split_counted([(kind, id_, amount if amount % 1 else int(amount))] if amount else [])
-
-
-def ingress(domain: str, location: str = "/") -> Ingress:
-    return Ingress(domain.lower(), location or "/")
 
 
 def _base(command: Command | None, options: Options) -> JobSpec:
@@ -158,12 +171,7 @@ def _set_array(spec: JobSpec, options: Options) -> None:
         spec.array = indexes.parse(array) if isinstance(array, str) else indexes.compress(sorted(set(array)))
     if path is not None:
         require(items is None, "give each_line or items, not both")
-        name = os.fsdecode(path)
-        data = sys.stdin.buffer.read() if name == "-" else files.read_bytes(name, limits.INPUT_FILE_BYTES)
-        spec.items = b"\n".join(
-            [line for line in data.removeprefix(codecs.BOM_UTF8).splitlines() if line.strip()]
-        )
-        require(spec.items, f"{name} has no lines")
+        spec.items = item_files.read(os.fsdecode(path))
     elif items is not None:
         require(not isinstance(items, str | bytes), "items is a list of lines, not one text")
         lines = list(map(_bytes, items))
@@ -171,27 +179,29 @@ def _set_array(spec: JobSpec, options: Options) -> None:
         require(spec.items.count(b"\n") + 1 == len(lines), "there must be items, and none may hold a newline")
 
 
-def _set_surroundings(spec: JobSpec, options: Options) -> None:
-    try:
-        spec.cwd = os.fsencode(Path(os.fsdecode(options.get("cwd") or ".")).absolute())
-        if stdin := options.get("stdin"):
-            spec.stdin = os.fsencode(Path(os.fsdecode(stdin)).absolute())
-            if spec.stdin.startswith((b"/dev/fd/", b"/dev/std", b"/proc/")):
-                raise BadInput(
-                    "--stdin is opened on the task's machine, so it cannot be a pipe; save it to a file"
-                )
-    except FileNotFoundError:
-        raise BadInput("the current directory no longer exists; change to another") from None
-    env = {} if options.get("clean_env") else dict(os.environb)
-    if b"GRIDDEN_JOBID" in env:
-        env = {name: value for name, value in env.items() if not re.fullmatch(_OF_A_TASK, name)}
+def _set_surroundings(spec: JobSpec, here: Surroundings, options: Options) -> None:
+    spec.cwd, spec.umask = _absolute(here, options.get("cwd") or ""), here.umask
+    if stdin := options.get("stdin"):
+        spec.stdin = _absolute(here, stdin)
+        if spec.stdin.startswith((b"/dev/fd/", b"/dev/std", b"/proc/")):
+            raise BadInput(
+                "--stdin is opened on the task's machine, so it cannot be a pipe; save it to a file"
+            )
+    spec.env = b"" if options.get("clean_env") else here.env
     own = {os.fsencode(name): _bytes(value) for name, value in (options.get("env") or {}).items()}
     for name, value in own.items():
         require(
             name and b"=" not in name and b"\0" not in name + value,
             f"{name!r} cannot be a variable, as given",
         )
-    spec.env = pack_env(env | ({b"PWD": spec.cwd} if b"PWD" in env else {}) | own)
-    # os.umask could only read it by changing it, under the feet of other threads.
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        spec.umask = int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
+    has_pwd = spec.env.startswith(b"PWD=") or b"\0PWD=" in spec.env
+    spec.variables = pack_env({b"PWD": spec.cwd} | own if has_pwd else own)
+
+
+def _absolute(here: Surroundings, path: Text) -> bytes:
+    given = os.fsencode(Path(os.fsdecode(path))) if path else b"."
+    if given.startswith(b"/"):
+        return given
+    if here.cwd is None:
+        raise BadInput("the current directory no longer exists; change to another")
+    return here.cwd if given == b"." else os.path.join(here.cwd, given)

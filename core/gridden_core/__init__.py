@@ -1,3 +1,3 @@
 """What two or more parts of gridden share."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

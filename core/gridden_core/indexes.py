@@ -1,8 +1,10 @@
 """The indexes of a job's tasks: rising ranges, so that a million cost as little as ten."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from operator import itemgetter
 
 from gridden_core import limits
 from gridden_core.errors import BadInput
@@ -53,9 +55,9 @@ def compress(indexes: Iterable[int]) -> Ranges:
 
 
 def _from(ranges: Ranges, start: int) -> Iterator[range]:
-    for first, last, step in ranges:
-        if last >= start:
-            yield range(first if first >= start else start + (first - start) % step, last + 1, step)
+    for at in range(bisect_left(ranges, start, key=itemgetter(1)), len(ranges)):
+        first, last, step = ranges[at]
+        yield range(first if first >= start else start + (first - start) % step, last + 1, step)
 
 
 def size(ranges: Ranges, start: int = 0) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gridden_core import indexes, limits
+from gridden_core import indexes, limits, lines
 from gridden_core.errors import BadInput
 from gridden_core.indexes import Ranges
 from gridden_core.resources import Triple, millionths
@@ -36,6 +36,13 @@ class Part(Struct, omit_defaults=True):
     ingress: Ingress | None = None
 
 
+class Upload(Struct, frozen=True):
+    """Lines that were sent to the master ahead of their job."""
+
+    token: str
+    count: int
+
+
 class JobSpec(Struct, omit_defaults=True):
     """Text that reaches a task is bytes, so that it arrives as it was given."""
 
@@ -44,11 +51,13 @@ class JobSpec(Struct, omit_defaults=True):
     group: str | None = None
     nice: int = 5
     cwd: bytes = b"/"
-    env: bytes = b""  # see pack_env
+    env: bytes = b""  # the submitter's, which many jobs share; see pack_env
+    variables: bytes = b""  # this job's own, which go over those
     umask: int = 0o077
     stdin: bytes | None = None  # a path
     array: Ranges | None = None
     items: bytes | None = None  # a line for each task, apart by newlines
+    upload: Upload | None = None  # in place of `items`
     service: bool = False
     max_running: int | None = None
     max_failures: int | None = None
@@ -56,6 +65,10 @@ class JobSpec(Struct, omit_defaults=True):
     grace_s: float = 10
     after: list[int] = []
     key: str | None = None
+
+    @property
+    def is_array(self) -> bool:
+        return not (self.array is None and self.items is None and self.upload is None)
 
 
 def job_id(number: int) -> str:
@@ -128,7 +141,7 @@ def check_job(spec: JobSpec) -> None:
         _check_part(part)
     count = sum(part.count for part in spec.parts)
     require(count <= limits.GANG_TASKS, f"a gang has at most {limits.GANG_TASKS:,} tasks; use an array")
-    size = len(spec.env) + sum(len(arg) + 1 for part in spec.parts for arg in part.argv)
+    size = len(spec.env) + len(spec.variables) + sum(len(arg) + 1 for part in spec.parts for arg in part.argv)
     require(size <= limits.COMMAND_BYTES, "the command and its environment are over 2 MiB")
     require(
         len(spec.name) <= 200 and len(spec.key or "") <= 1000, "a name has at most 200 letters, a key 1,000"
@@ -144,7 +157,7 @@ def check_job(spec: JobSpec) -> None:
     require(0 <= spec.grace_s < _LONGEST_S, "--grace is from 0 to ten years")
     require(0 <= spec.umask <= 0o777, "a umask is from 0 to 0o777")
     require(len(spec.after) <= limits.PAGE_ROWS, f"a job waits for at most {limits.PAGE_ROWS:,} others")
-    if spec.array is not None or spec.items is not None:
+    if spec.is_array:
         _check_array(spec, count)
     elif spec.max_running and not spec.service:
         require(spec.max_running >= count, "a gang starts whole; --max-running is for arrays")
@@ -171,7 +184,7 @@ def _check_part(part: Part) -> None:
 
 
 def _check_array(spec: JobSpec, count: int) -> None:
-    require(spec.array is None or spec.items is None, "give --array or --each-line, not both")
+    require((spec.array, spec.items, spec.upload).count(None) == 2, "give --array or --each-line, not both")
     require(count == 1, "an array's tasks are independent and a gang's start together; choose one")
     require(spec.parts[0].resources, "an array's tasks must ask for something, or all would start at once")
     require(not spec.service, "a service cannot be an array; give its number of copies with --count")
@@ -179,11 +192,8 @@ def _check_array(spec: JobSpec, count: int) -> None:
         require(spec.array and indexes.rising(spec.array), "an array's indexes must rise, from 0 or more")
         indexes.check_size(indexes.size(spec.array))
     elif spec.items is not None:
-        indexes.check_size(spec.items.count(b"\n") + 1)
-        if (at := spec.items.find(b"\0")) >= 0:
-            line = spec.items.count(b"\n", 0, at) + 1
-            raise BadInput(f"line {line} holds a NUL byte; save the file as UTF-8 text, an item on each line")
-        if len(spec.items) > limits.VALUE_BYTES:
-            for line, item in enumerate(spec.items.split(b"\n"), 1):
-                if len(item) > limits.VALUE_BYTES:
-                    raise BadInput(f"line {line} is over {limits.VALUE_BYTES:,} bytes")
+        indexes.check_size(lines.count(spec.items))
+        lines.check(spec.items)
+    elif spec.upload:
+        require(len(spec.upload.token) < 100 and spec.upload.count > 0, "that is not an upload of lines")
+        indexes.check_size(spec.upload.count)

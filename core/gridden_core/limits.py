@@ -13,6 +13,7 @@ JOB_PARTS = 1_000
 TASK_RESOURCES = 1_024
 MACHINE_RESOURCES = 70_000  # every port, and then some
 JOBS_PER_SUBMIT = 1_000
+LINES_BYTES = MIB  # of an array's lines in one message, roughly
 PAGE_ROWS = 10_000
 OUTPUT_BYTES = 1024 * MIB  # each stream of each task, unless the agent is told otherwise
 OUTPUT_CHUNK_BYTES = MIB

@@ -15,13 +15,15 @@ _EVENTS |= zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
 
 
 class Link:
-    def __init__(self, credentials: Credentials, address: str) -> None:
+    def __init__(self, credentials: Credentials, address: str, queue: int = 1000) -> None:
+        """`queue` is how many messages may wait to be sent; 0 is no limit."""
         self.credentials, self.address = credentials, address
         self.connected = False
         host, port = wire.split_address(address)
         self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         options: dict[int, int | bytes] = {
             zmq.LINGER: 0,
+            zmq.SNDHWM: queue,
             zmq.IPV6: ":" in host,
             # Unguessable, so that no other peer can take it over and receive our replies.
             zmq.ROUTING_ID: b"g" + os.urandom(15),

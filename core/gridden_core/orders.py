@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from gridden_core import jobs, limits
+from gridden_core.indexes import LARGEST
 from gridden_core.records import Gpu, Route, Span
 from gridden_core.requests import Chunk, Piece
 from gridden_core.resources import Triple
@@ -12,55 +13,79 @@ from gridden_core.resources import Triple
 BEAT_S = 3.0
 SILENCE_S = 10.0
 
-Key = tuple[int, int, int]  # one attempt: slot, index, attempt number
+Key = tuple[int, int, int]  # one attempt: its allocation, its serial number there, its number in its task
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
-class Launch(Struct):
-    """What all the tasks of a slot have in common."""
+class Launch(Struct, omit_defaults=True):
+    """What all the tasks of one part of a job have in common."""
 
     job: int
-    folder: str  # for output; job numbers alone come round again after a restore
+    folder: str  # for output
     owner: str
     argv: list[bytes]
     cwd: bytes
-    env: bytes
+    env: bytes | None = None  # None if it is that of the allocation's last launch
+    variables: bytes = b""
     umask: int = 0o077
     stdin: bytes | None = None
     stdin_data: bytes | None = None
     time_limit_s: float | None = None
     grace_s: float = 10
-    cpus: float = 0
-    mem_mib: float = 0
+
+
+class Grant(Struct, array_like=True):
+    """What an allocation has, and the variables that tell its tasks so."""
+
+    resources: list[Triple]
+    variables: bytes
+
+
+class Assignment(Struct, array_like=True, gc=False):
+    """One attempt to run."""
+
+    serial: int
+    index: int
+    attempt: int
+    pausable: bool  # the master would replace it if this machine fell silent
+    variables: bytes
+
+
+class Batch(Struct, array_like=True):
+    """Attempts to run one after the other, behind what the allocation already has."""
+
+    allocation: int
+    grant: Grant | None  # given the first time
+    assignments: list[Assignment]
+    returned: int  # how many the master knows to have come back; if more have, these would jump the queue
 
 
 # From the master to the runner
 
 
 class Start(Message):
-    """Run these tasks one after the other, behind what the slot already has."""
-
-    slot: int
-    launch: Launch | None  # given the first time
-    tasks: list[tuple[int, int, bytes]]  # index, attempt, its own variables
+    launch: Launch | None  # None if it is each allocation's last
+    batches: list[Batch]
 
 
 class Kill(Message):
-    """Stop the slot's running task and return the rest."""
+    """Stop what runs in the allocation and return what is queued there: of this job, or of any."""
 
-    slot: int
+    allocation: int
+    job: int | None = None
 
 
 class Release(Message):
-    slot: int
+    allocation: int
 
 
 class Retime(Message):
-    slot: int
+    allocation: int
     time_limit_s: float | None
+    job: int
 
 
 class Ack(Message):
@@ -73,7 +98,17 @@ class Challenge(Message):
     """Opens a session: drop what has not started, and say what is left."""
 
     session: int
-    beat_s: float = BEAT_S
+    beat_s: float
+    cluster: str  # the master's public key
+    machine: str
+    epoch: int
+    token: str  # of the runner that the master knows for this machine
+
+
+class Lease(Message):
+    """The answer to a Beat. Until this time on the machine's own clock, no attempt of it is replaced."""
+
+    until: float
 
 
 # From the master to the agent
@@ -102,6 +137,10 @@ class Switch(Message):
     value: str
 
 
+class Dismiss(Message):
+    reason: str
+
+
 # From the runner to the master
 
 
@@ -122,6 +161,17 @@ class Returned(Message):
     keys: list[Key]
 
 
+class Running(Struct, array_like=True, frozen=True):
+    """What a master must know of an attempt that is not in its backup."""
+
+    key: Key
+    job: int
+    index: int
+    owner: str
+    resources: list[Triple]
+    started: float
+
+
 class Holdings(Message):
     """The answer to a Challenge. While `token` stays, what is neither listed nor acknowledged never ran."""
 
@@ -129,6 +179,19 @@ class Holdings(Message):
     token: str
     running: list[Key]
     results: list[Result]
+    details: list[Running] = []
+
+    def check(self) -> None:
+        for it in self.details:
+            jobs.check_resources(it.resources, limits.TASK_RESOURCES)
+            jobs.require(all(0 <= n < LARGEST for n in (it.index, *it.key[1:])), "that is no attempt")
+
+
+class Refusal(Message):
+    """The answer to the Challenge of a master that this runner must not obey. It goes no further than the agent."""
+
+    session: int
+    reason: str
 
 
 # From the agent to the master
@@ -136,6 +199,8 @@ class Holdings(Message):
 
 class Knock(Message):
     home: str  # tells one state folder from another
+    run: str  # and one start of the agent from the next
+    token: str  # of its runner
 
 
 class Description(Message):
@@ -151,6 +216,7 @@ class Description(Message):
     notes: list[str] = []
     enforcement: str = "polling"
     version: str = ""
+    upgrading: bool = False  # its runner speaks an earlier protocol, and ends with its last task
 
     def check(self) -> None:
         jobs.require(
@@ -171,6 +237,7 @@ class Beat(Message):
     load: float = 0
     free_mem_mib: int = 0
     gpus: list[Gpu] = []
+    sent: float = 0  # on the machine's monotonic clock
 
 
 class Goodbye(Message):
@@ -188,7 +255,8 @@ class Switched(Message):
     error: str
 
 
-RunnerOrder = Start | Kill | Release | Retime | Ack | Challenge
-Order = RunnerOrder | Read | Keep | Serve | Switch
-RunnerReport = Result | Returned | Holdings
-Report = RunnerReport | Knock | Description | Beat | Goodbye | Chunks | Switched
+Control = Kill | Release | Retime | Ack | Challenge  # a runner of any protocol obeys these
+RunnerOrder = Control | Start | Lease
+Order = RunnerOrder | Read | Keep | Serve | Switch | Dismiss
+RunnerReport = Result | Returned | Holdings | Refusal
+Report = Result | Returned | Holdings | Knock | Description | Beat | Goodbye | Chunks | Switched

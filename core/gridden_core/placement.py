@@ -1,8 +1,10 @@
 """The check that every placement passes, live or simulated."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import msgpack
 
 from gridden_core.protocol import Demand, Host, Offer, Placement
 from gridden_core.resources import ANY, Amounts, Triple, millionths, take_copies
@@ -12,6 +14,10 @@ class Refused(Exception):
     """The placement breaks a rule, which the message names."""
 
 
+class Overlooked(Refused):
+    """It breaks a rule that AntDen's own algorithm does not know: envhard or envsoft."""
+
+
 class Booking(NamedTuple):
     taskid: str
     part: int
@@ -19,34 +25,69 @@ class Booking(NamedTuple):
     resources: list[Triple]
 
 
-def mismatch(host: Host, group: str, part: Demand) -> str | None:
-    """Why this machine is the wrong kind for this part, whatever its health and load."""
+class Mismatch(NamedTuple):
+    """Why a machine is the wrong kind for a task, whatever its health and load."""
+
+    cause: Literal["machine", "group", "role", "envhard", "envsoft"]
+    wanted: str
+
+    def words(self, machines: int = 1) -> str:
+        """To follow a machine's name, or a count of machines."""
+        is_, lacks = ("is", "lacks") if machines == 1 else ("are", "lack")
+        match self.cause:
+            case "machine":
+                return f"{is_} not the machine that the job names"
+            case "group":
+                return f"{is_} not in group {self.wanted}"
+            case "role":
+                return f"{lacks} the role {self.wanted}"
+        return f"{lacks} {self.cause} {self.wanted}"
+
+
+def mismatch(host: Host, group: str, part: Demand) -> Mismatch | None:
     if part.ip and part.ip != host.ip:
-        return "is not the machine that the job names"
+        return Mismatch("machine", part.ip)
     if host.group != group:
-        return f"is not in group {group}"
+        return Mismatch("group", group)
     if not part.ip and "slave" not in host.roles:
-        return "lacks the role slave"
+        return Mismatch("role", "slave")
     for key, value in part.envhard.items():
         if host.envhard.get(key) != value:
-            return f"lacks envhard {key}={value}"
+            return Mismatch("envhard", f"{key}={value}")
     if not host.switchable:
         for key, value in part.envsoft.items():
             if host.envsoft.get(key) != value:
-                return f"lacks envsoft {key}={value}"
+                return Mismatch("envsoft", f"{key}={value}")
     return None
 
 
-def fits(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> bool:
-    """Whether first fit finds room for every task, which it takes out of `rooms`. For advice, not for placing."""
-    left = [part.count for part in offer.parts]
+def first_fit(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Iterator[tuple[Host, int, int]]:
+    """Take the tasks out of `rooms`. Yields each try, so that a caller can pause: a machine, a part, how many fit."""
+    left: dict[str | None, dict[int, int]] = {}  # by the machine that they are pinned to: tasks of each part
+    for number, part in enumerate(offer.parts):
+        left.setdefault(part.ip, {})[number] = part.count
+    unplaced, useless = offer.tasks, set[bytes]()
     for host, room in rooms:
-        for number, part in enumerate(offer.parts):
-            if left[number] and not mismatch(host, offer.group, part):
-                left[number] -= take_copies(part.resources, room, left[number])
-        if not any(left):
-            return True
-    return False
+        # What took no task will take none later, and nor will a machine like it.
+        likeness = msgpack.encode((host.group, host.roles, host.envhard, host.envsoft, host.switchable, room))
+        before = unplaced
+        for parts in (left.get(host.ip, {}), {} if likeness in useless else left.get(None, {})):
+            for number, count in list(parts.items()):
+                part = offer.parts[number]
+                taken = 0 if mismatch(host, offer.group, part) else take_copies(part.resources, room, count)
+                parts[number], unplaced = count - taken, unplaced - taken
+                if taken == count:
+                    del parts[number]
+                yield host, number, taken
+        if not unplaced:
+            return
+        if unplaced == before:
+            useless.add(likeness)
+
+
+def fits(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> bool:
+    """Whether first fit finds room for every task."""
+    return sum(taken for _, _, taken in first_fit(offer, rooms)) == offer.tasks
 
 
 def by_job(placements: Iterable[Placement]) -> dict[str, list[Placement]]:
@@ -98,7 +139,8 @@ def _check(offer: Offer, part: int, placement: Placement, hosts: Mapping[str, Ho
             f"{taskid} is put on {host.ip}, which is not {'workable' if host.healthy else 'healthy'}"
         )
     if reason := mismatch(host, offer.group, demand):
-        raise Refused(f"{taskid} is put on {host.ip}, which {reason}")
+        refusal = Overlooked if reason.cause in ("envhard", "envsoft") else Refused
+        raise refusal(f"{taskid} is put on {host.ip}, which {reason.words()}")
     given = [(kind, str(id_), amount) for kind, id_, amount in placement.resources]
     resources = _as_requested(demand.resources, given)
     if resources is None:

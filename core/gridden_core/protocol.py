@@ -45,6 +45,7 @@ class Demand(Struct):
     timelimit: float | None = None
     param: dict[str, Any] = {}  # the executer's
     ingress: dict[str, str] | None = None
+    service: bool = False  # its tasks run until they are stopped
 
 
 class Offer(Struct):
@@ -56,6 +57,10 @@ class Offer(Struct):
     nice: int = 5
     owner: str = ""
     name: str = ""
+
+    @property
+    def tasks(self) -> int:
+        return sum(part.count for part in self.parts)
 
 
 class Product(Struct):
@@ -106,7 +111,9 @@ def set_machine(host: Host) -> Call:
         "envsoft": format_pairs(host.envsoft),
         "switchable": int(host.switchable),
         "workable": int(host.workable),
-        "role": ",".join(host.roles),
+        # AntDen's own algorithm takes a machine only if this is the one word.
+        "role": "slave" if "slave" in host.roles else ",".join(host.roles),
+        "roles": ",".join(host.roles),
         "mon": mon(host),
     }
     if host.productid:
@@ -123,8 +130,11 @@ def add_product(product: Product) -> Call:
     return call("addProduct", {"res": conf.pop("resources"), "conf": conf})
 
 
-def submit_job(offer: Offer) -> Call:
+def submit_job(offer: Offer, submitted: float | None = None) -> Call:
+    """`submitted` is when its wait began, if that was before the algorithm started."""
     job = {"jobid": offer.jobid, "group": offer.group, "nice": offer.nice, "owner": offer.owner}
+    if submitted is not None:
+        job["submitted"] = submitted
     return call("submitJob", {**job, "name": offer.name, "conf": [_part(part) for part in offer.parts]})
 
 
@@ -139,13 +149,22 @@ def _part(part: Demand) -> dict[str, object]:
         scheduler["ip"] = part.ip
     if part.timelimit:
         scheduler["timelimit"] = part.timelimit
+    if part.service:
+        scheduler["service"] = 1
     conf: dict[str, object] = {"executer": {"name": "exec", "param": part.param}, "scheduler": scheduler}
     if part.ingress:
         conf["ingress"] = part.ingress
     return conf
 
 
-def load_task(offer: Offer, part: Demand, taskid: str, ip: str, resources: Iterable[Triple]) -> Call:
+def load_task(
+    offer: Offer,
+    part: Demand,
+    taskid: str,
+    ip: str,
+    resources: Iterable[Triple],
+    started: float | None = None,
+) -> Call:
     task = {
         "jobid": offer.jobid,
         "taskid": taskid,
@@ -155,6 +174,7 @@ def load_task(offer: Offer, part: Demand, taskid: str, ip: str, resources: Itera
         "executer": {"name": "exec", "param": part.param},
         "ingress": part.ingress,
         "status": "running",
+        "started": started,
     }
     return call("loadTask", task)
 

@@ -11,6 +11,7 @@ from gridden_core.resources import Triple
 class Receipt(Struct):
     id: str
     warning: str = ""
+    obstacle: str = ""  # what keeps it from ever starting on the cluster as it is, if anything
 
 
 class Usage(Struct):
@@ -41,6 +42,7 @@ class JobInfo(Struct):
     max_running: int | None
     after: list[str]
     usage: Usage
+    held: bool = False
 
 
 class Span(NamedTuple):
@@ -65,6 +67,28 @@ class TaskInfo(Struct, gc=False):
     cpu_seconds: float | None = None
     peak_mem_mb: float | None = None
     output: Span | None = None
+
+
+class JobEvent(Struct):
+    """A moment in a job's story. `task` and `attempt` are set if it is about one attempt."""
+
+    time: float
+    event: str
+    detail: str = ""
+    by: str | None = None
+    task: int | None = None
+    attempt: int | None = None
+    machine: str | None = None
+
+
+class Story(Struct):
+    events: list[JobEvent]
+    complete: bool  # False if the job has too many attempts to tell
+
+
+class Released(Struct):
+    jobs: list[str]
+    still_held: list[str]  # because an attempt from before the restore still runs
 
 
 class Gpu(Struct):
@@ -97,6 +121,8 @@ class MachineInfo(Struct):
     gpus: list[Gpu]
     version: str
     notes: list[str]
+    services: int = 0  # how many of its tasks are copies of services
+    upgrading: bool = False  # it waits for the tasks of an earlier release's runner
 
 
 class KeyInfo(Struct):

@@ -18,6 +18,14 @@ class Submit(Request):
     token: str  # the same when sent again
 
 
+class AddLines(Request):
+    """A piece of an upload: the lines from the number `first` on."""
+
+    token: str
+    first: int
+    text: bytes
+
+
 class ListJobs(Request):
     """Newest first."""
 
@@ -77,6 +85,17 @@ class Update(Request):
     time_limit_s: float | None = None
     max_running: int | None = None
     max_failures: int | None = None
+
+
+class ReleaseJobs(Request):
+    """Let held jobs run: these, or all."""
+
+    jobs: list[int] | None
+
+
+class ListEvents(Request):
+    job: int
+    task: int | None = None
 
 
 class Explain(Request):

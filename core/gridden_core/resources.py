@@ -1,6 +1,8 @@
 """Resource arithmetic. Sums are kept in whole millionths, so that shares of a card never drift."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import count
 
 from gridden_core.units import format_size, plural
@@ -11,6 +13,7 @@ Amounts = dict[str, dict[str, int]]  # kind -> id -> millionths
 ANY = "."
 CORE = 1024
 WHOLE = 1_000_000
+PLENTY = 1 << 40
 COUNTED = ("GPU", "PORT")  # kinds whose every id has the amount 1
 
 
@@ -130,10 +133,44 @@ def copy(of: Amounts) -> Amounts:
     return {kind: dict(ids) for kind, ids in of.items()}
 
 
+def room_for(request: Sequence[Triple], room: Amounts, most: int = PLENTY) -> int:
+    """How many such tasks fit, up to `most`. It may be too many if the request has unlike triples of one kind."""
+    for kind, id_, size, times in _needs(tuple(request)):
+        ids, fits, enough = room.get(kind, {}), 0, most * times
+        for amount in ids.values() if id_ == ANY else (ids.get(id_, 0),):
+            if amount >= size and (fits := fits + amount // size) >= enough:
+                break
+        if fits < times:
+            return 0
+        most = min(most, fits // times)
+    return most
+
+
 def take_copies(request: Sequence[Triple], room: Amounts, most: int) -> int:
     """Take the request out of `room` as often as it fits, up to `most` times. Returns how often."""
+    copies, needs = room_for(request, room, most), _needs(tuple(request))
+    if copies and len({kind for kind, *_ in needs}) < len(needs):
+        return _take_one_by_one(request, room, copies)
+    for kind, wanted, size, times in needs if copies else ():
+        ids, left = room[kind], copies * times
+        for id_ in ids if wanted == ANY else (wanted,):
+            taken = min(max(ids[id_], 0) // size, left)
+            ids[id_] -= taken * size
+            if not (left := left - taken):
+                break
+    return copies
+
+
+def _take_one_by_one(request: Sequence[Triple], room: Amounts, most: int) -> int:
     for taken in range(most):
         if (picked := pick(request, room)) is None:
             return taken
         add(room, picked, -1)
     return most
+
+
+@lru_cache(maxsize=4096)
+def _needs(request: tuple[Triple, ...]) -> list[tuple[str, str, int, int]]:
+    """Each kind, id and size that is asked for, and how many times."""
+    alike = Counter((kind, id_, millionths(amount)) for kind, id_, amount in request)
+    return [(*triple, times) for triple, times in alike.items() if triple[2] > 0]

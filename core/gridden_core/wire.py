@@ -1,11 +1,15 @@
-"""The envelope around everything that crosses ZeroMQ."""
+"""The envelope around everything that crosses ZeroMQ.
+
+A message grows by gaining fields at its end, with defaults, and a reader ignores those that it does not know.
+Any other change, such as a new kind of message, needs a new PROTOCOL.
+"""
 
 import msgspec
 from msgspec import Raw, Struct
 
 from gridden_core import errors
 
-PROTOCOL = 1
+PROTOCOL = 2
 DEFAULT_PORT = 7411
 
 Malformed = (msgspec.DecodeError, UnicodeError, RecursionError, OverflowError)
@@ -19,7 +23,7 @@ class Envelope(Struct, array_like=True):
     """These fields keep their places in every version, so that any two peers can explain a mismatch."""
 
     protocol: int
-    session: int  # an agent's: the master's epoch and a counter. 0 for a client
+    session: int  # an agent's; 0 for a client
     serial: int
     body: Raw = Raw()
     error: tuple[str, str, int] | None = None  # class, message, exit code

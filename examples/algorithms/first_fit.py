@@ -2,10 +2,12 @@
 """A whole algorithm: start every job that fits, by nice, on the first machines that have room."""
 
 import json
+import signal
 import sys
 from collections import Counter, defaultdict
 from fractions import Fraction  # shares of a card must add up exactly
 
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly with the master
 machines, has, used = defaultdict(dict), defaultdict(dict), defaultdict(Counter)  # by ip
 waiting, running = {}, {}  # jobs by jobid; tasks by (jobid, taskid)
 

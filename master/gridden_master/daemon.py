@@ -2,36 +2,34 @@
 
 import gc
 import logging
+import math
 import os
-import sqlite3
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
-import msgspec
 import zmq
 
-from gridden_core import daemon, files, wire
-from gridden_core.errors import BadInput, Denied, GriddenError
-from gridden_core.link import unknown_key
-from gridden_core.orders import Ack, Chunks, Holdings, Knock, Release, Report
-from gridden_core.records import KeyInfo
+from gridden_core import daemon, files
+from gridden_core.errors import GriddenError
+from gridden_core.orders import Ack, Lease, Release
 from gridden_master import startup, store
-from gridden_master.books import Books
+from gridden_master.api import Context, Dispatcher
+from gridden_master.cluster import Cluster, OutOfStep
 from gridden_master.config import Config
-from gridden_master.model import agents, settle, views
-from gridden_master.model.state import Cluster
-from gridden_master.service import Asker, Desk
+from gridden_master.model import events
+from gridden_master.server import Server
+from gridden_master.store import Damaged, Unwritable
 from gridden_master.supervisor import Supervisor
+from gridden_master.views.machines import sample
 
 log = logging.getLogger("master")
 
 TICK_S = 0.5
+STALL_S = 1.0  # a longer turn of the loop counts as this long: nobody could be heard meanwhile
 SAMPLE_EVERY_S = 10
 GATHER_S = 0.02  # when only acknowledgements wait
 PLACEMENT_S = 0.001  # for the algorithm's answer, so that a job and its placement share a sync
-NEVER = float("inf")
-
-_decode_reports = msgspec.msgpack.Decoder(list[Report]).decode
+NEVER = math.inf
 
 
 def run(config: Config) -> None:
@@ -40,13 +38,13 @@ def run(config: Config) -> None:
     # The model is millions of long-lived objects, which the default thresholds would walk again and again.
     gc.set_threshold(50_000, 20, 50)
     with files.claim(config.state, "master"):
+        path = config.state / store.FILE
         try:
             Master(config).run()
-        except (sqlite3.Error, msgspec.DecodeError) as error:
-            path = config.state / store.FILE
-            if isinstance(error, sqlite3.Error) and not store.is_damage(error):
-                raise GriddenError(f"cannot use {path}: {error}") from None
-            raise store.damaged(path, error) from None
+        except Damaged as error:
+            raise Damaged(error.cause, path) from None
+        except Unwritable as error:
+            raise GriddenError(f"cannot use {path}: {error}") from None
 
 
 class Master:
@@ -54,215 +52,148 @@ class Master:
         self._config = config
         self._signals, self._systemd = daemon.Signals(), daemon.Systemd()
         self._store = startup.open_store(config.state)
-        self._damage = ""
-        check = threading.Thread(target=self._check_store, daemon=True)
-        check.start()
-        check.join(0.05)  # a large store is checked while it serves
+        self._check = ThreadPoolExecutor(1).submit(store.check, self._store.path)
+        wait([self._check], 0.05)  # a large store is checked while it serves
         self._stop_if_damaged()
         supervisor = Supervisor(config, startup.choose_algorithm(config, self._store))
-        self._gate = startup.open_gate(config, self._store)
+        self._listener = startup.listen(config, self._store)
         self._metrics = None
         if config.metrics:
             from gridden_master.metrics import Metrics
 
             self._metrics = Metrics(config.metrics)
-        startup.ensure_admin(config, self._store, self._gate.port)
-        self._desk = Desk(config, self._load(), supervisor, startup.addresses(config, self._gate.port))
-        self._tick_at = self._sample_at = self._expire_at = self._refusal_logged = 0.0
+        self._now = self._woke = time.monotonic()
+        cluster = self._load()
+        startup.ensure_admin(config, cluster, self._listener.port)
+        self._context = Context(config, cluster, supervisor, startup.addresses(config, self._listener.port))
+        self._dispatcher = Dispatcher(self._context)
+        self._server = Server(self._context, self._dispatcher)
+        self._replied = self._tick_at = self._sample_at = self._expire_at = self._refusal_logged = 0.0
         self._batch_began = self._commit_at = NEVER
 
-    @property
-    def _cluster(self) -> Cluster:
-        return self._desk.books.cluster
-
     def run(self) -> None:
-        log.info(
-            "listening on %s, with the algorithm %s", self._desk.addresses[0], self._desk.supervisor.running
-        )
+        context = self._context
+        log.info("listening on %s, with the algorithm %s", context.addresses[0], context.supervisor.running)
         self._systemd.ready()
         try:
             while self._signals.fd not in (ready := self._wait()):
-                self._cluster.now, self._cluster.wall = time.monotonic(), time.time()
                 try:
                     self._step(ready)
-                    if self._cluster.now < self._commit_at:
-                        continue
-                    self._commit()
-                except sqlite3.OperationalError as error:
-                    place = self._config.state
-                    self._start_over(
-                        f"the master cannot save its state in {place} ({error}); free some space"
-                    )
-                except (sqlite3.Error, GriddenError):
+                    if self._now >= self._commit_at:
+                        self._commit_and_send()
+                except (GriddenError, MemoryError):
                     raise
                 except Exception as error:
-                    log.exception("this is a bug in gridden")
-                    self._start_over(
-                        f"the master met a bug ({error!r}) and is reloading its state; try again"
-                    )
-                self._send()
+                    self._start_over(error.__cause__ if isinstance(error, OutOfStep) else error)
         finally:
-            self._desk.supervisor.close()
+            context.supervisor.close()
         self._store.close()
         log.info("stopped; the tasks run on")
 
     def _wait(self) -> dict[object, int]:
-        desk, gate = self._desk, self._gate
+        context, listener = self._context, self._listener
         sources: list[tuple[object, int]] = [
-            (source, zmq.POLLIN) for source in (gate.socket, gate.zap, self._signals.fd)
+            (source, zmq.POLLIN) for source in (listener.socket, listener.zap, self._signals.fd)
         ]
-        if pipe := desk.supervisor.pipe:
+        if pipe := context.supervisor.pipe:
             sources.append((pipe.read_fd, zmq.POLLIN))
             if pipe.unsent:
                 sources.append((pipe.write_fd, zmq.POLLOUT))
-        due = min(
-            self._tick_at, self._commit_at, desk.due, self._tick_at if desk.trouble else desk.supervisor.due
-        )
-        timeout_ms = 0 if self._cluster.hungry else int(max(due - time.monotonic(), 0) * 1000) + 1
-        return dict(zmq.zmq_poll(sources, timeout_ms))  # type: ignore[arg-type]
+        due = min(self._tick_at, self._commit_at, self._dispatcher.due)
+        if not context.trouble:
+            agenda = context.state.agenda
+            due = 0 if agenda else min(due, agenda.next_timer, context.supervisor.due)
+        left_s = due - self._now - (time.monotonic() - self._woke)
+        ready: dict[object, int] = dict(zmq.zmq_poll(sources, math.ceil(max(left_s, 0) * 1000)))  # type: ignore[arg-type]
+        before, self._woke = self._woke, time.monotonic()
+        self._now += min(self._woke - before, STALL_S)
+        return ready
 
     def _step(self, ready: dict[object, int]) -> None:
-        desk, gate, supervisor = self._desk, self._gate, self._desk.supervisor
-        if gate.zap in ready:
-            for address in gate.admit(desk.books.keys.__contains__):
-                if self._cluster.now > self._refusal_logged + 1:
-                    self._refusal_logged = self._cluster.now
+        context, listener, supervisor = self._context, self._listener, self._context.supervisor
+        context.cluster.apply(events.Clock(self._now, time.time()))
+        if listener.zap in ready:
+            for address in listener.admit(context.state.keys.__contains__):
+                if self._now > self._refusal_logged + 1:
+                    self._refusal_logged = self._now
                     log.warning("refused an unknown key from %s", address)
         if supervisor.pipe and (supervisor.pipe.read_fd in ready or supervisor.pipe.write_fd in ready):
-            supervisor.listen(self._cluster)
-        if gate.socket in ready:
-            for route, public_key, frame in gate.receive():
-                self._take(route, desk.books.keys.get(public_key), frame)
-        if self._cluster.now >= self._tick_at:
+            supervisor.listen(context.cluster)
+        if listener.socket in ready:
+            for route, public_key, frame in listener.receive():
+                self._server.take(route, public_key, frame.buffer)
+        if self._now >= self._tick_at:
             self._tick()
-        if not desk.trouble:
-            settle.settle(self._cluster)
-            supervisor.ask(self._cluster)  # it keeps nothing, so it need not wait for the commit
-        self._batch_began = min(self._batch_began, self._cluster.now)
-        self._commit_at = min(self._batch_began + self._patience_s(), desk.due)
+        if not context.trouble:
+            supervisor.ask(context.cluster)  # it keeps nothing, so it need not wait for the commit
+        self._dispatcher.work()
+        self._batch_began = min(self._batch_began, self._now)
+        self._commit_at = self._batch_began + self._patience_s()
 
     def _patience_s(self) -> float:
         """How long the batch may stay open. A sync is the dearest step, so it is shared where nobody waits."""
-        desk, cluster, pipe = self._desk, self._cluster, self._desk.supervisor.pipe
-        orders = (order for its in cluster.orders.values() for order in its)
-        awaited = desk.replies or any(desk.awaits(job.number) for job in cluster.ended)
-        if awaited or not all(isinstance(order, Ack | Release) for order in orders):
+        pipe = self._context.supervisor.pipe
+        if self._dispatcher.replies:
             return PLACEMENT_S if pipe and pipe.asking else 0
-        return GATHER_S
+        orders = (order for its in self._context.cluster.pending.orders.values() for order in its)
+        if all(isinstance(order, Ack | Release | Lease) for order in orders):
+            return GATHER_S
+        return PLACEMENT_S if self._batch_began < self._replied + PLACEMENT_S or (pipe and pipe.asking) else 0
 
-    def _commit(self) -> None:
-        desk = self._desk
-        if not desk.trouble:
-            desk.books.commit()
-        ended, self._cluster.ended = self._cluster.ended, []
-        for job in ended:
-            desk.happened(job.number)
-        desk.time_out()
-
-    def _take(self, route: bytes, key: KeyInfo | None, frame: zmq.Frame) -> None:
-        serial = 0
-        try:
-            envelope = wire.unwrap(frame.buffer)
-            serial = envelope.serial
-            if key is None:
-                raise unknown_key()
-            if envelope.protocol != wire.PROTOCOL:
-                raise GriddenError(
-                    f"the master speaks protocol {wire.PROTOCOL} and this gridden {envelope.protocol}; "
-                    "install the same release on both"
-                )
-            if key.role == "agent" and (envelope.session or not serial):
-                self._from_agent(key.name, route, envelope)
-            elif envelope.session or not serial:
-                raise Denied(f"the key of {key.name} is a person's, and cannot speak for a machine")
-            else:
-                self._desk.serve(Asker(key, route, serial), envelope.body)
-            return
-        except wire.Malformed as error:
-            failure: GriddenError = BadInput(f"the master cannot read this message: {error}")
-        except GriddenError as error:
-            failure = error
-        except Exception:
-            self._desk.replies.append((route, serial, b""))  # `_start_over` gives it the reason
-            raise
-        self._desk.replies.append((route, serial, wire.wrap_error(serial, failure)))
-
-    def _from_agent(self, name: str, route: bytes, envelope: wire.Envelope) -> None:
-        cluster, reports = self._cluster, _decode_reports(envelope.body)
-        if self._desk.trouble:
-            raise GriddenError(self._desk.trouble)
-        if reports and isinstance(reports[0], Knock):
-            agents.knock(cluster, name, route, reports[0])
-        elif agents.receive(cluster, name, route, envelope.session, envelope.serial, reports):
-            for report in reports:
-                if isinstance(report, Chunks):
-                    self._desk.happened((name, report.ticket), report.chunks.copy)
-                elif isinstance(report, Holdings):
-                    cluster.order(cluster.machines[name], self._desk.books.keep())
-
-    def _send(self) -> None:
-        cluster = self._cluster
+    def _commit_and_send(self) -> None:
+        cluster = self._context.cluster
+        if not self._context.trouble:
+            cluster.commit()
         self._batch_began = self._commit_at = NEVER
-        for session, orders in agents.outgoing(cluster):
-            if not self._gate.send(session.route, wire.wrap(session.number, session.sent, orders)):
-                agents.undelivered(cluster, session, orders)
-        for route, _, message in self._desk.replies:
-            self._gate.send(route, message)
-        self._desk.replies.clear()
-        for event in cluster.events:
-            log.info("%s", event)
-        cluster.events.clear()
+        if self._dispatcher.replies:
+            self._replied = self._now
+        self._server.send(self._listener.send)
+        if self._metrics:
+            self._metrics.count(cluster.pending)
+        cluster.pending.outcomes.clear()
+        cluster.pending.waits.clear()
 
     def _tick(self) -> None:
-        desk, now = self._desk, self._cluster.now
+        context, now = self._context, self._now
         self._tick_at = now + TICK_S
         self._systemd.alive()
         self._stop_if_damaged()
-        if desk.trouble:
+        if context.trouble:
             if self._store.has_room():
                 log.info("the state can be saved again")
-                desk.books, desk.trouble = self._load(), ""
+                context.cluster, context.trouble = self._load(), ""
             return
-        cluster = self._cluster
-        settle.tick(cluster)
         if now >= self._sample_at:
             self._sample_at = now + SAMPLE_EVERY_S
-            self._store.add_sample(views.sample(cluster), self._config.retention_s)
+            self._store.add_sample(sample(context.state), self._config.retention_s)
         if now >= self._expire_at:
-            self._expire(cluster)
+            self._expire_at = now + min(self._config.retention_s / 10, 600)
+            self._dispatcher.start_chore(self._server.expire())
         if self._metrics:
-            self._metrics.update(cluster, desk.supervisor)
-        cluster.waits.clear()
+            self._metrics.update(context.state, context.supervisor)
 
-    def _expire(self, cluster: Cluster) -> None:
-        retention_s, pause_at = self._config.retention_s, time.monotonic() + 0.1
-        self._desk.books.flush()
-        expired = self._store.expire(cluster.wall - retention_s, lambda: time.monotonic() > pause_at)
-        self._expire_at = cluster.now + (0 if time.monotonic() > pause_at else min(retention_s / 10, 600))
-        if expired:
-            keep = self._desk.books.keep(afresh=True)
-            for machine in cluster.machines.values():
-                cluster.order(machine, keep)
-
-    def _start_over(self, trouble: str) -> None:
+    def _start_over(self, error: BaseException | None) -> None:
         """The model is ahead of the disk, so forget it and all that it meant to say."""
-        desk = self._desk
-        desk.trouble = trouble
-        log.error("%s", desk.trouble)
+        context = self._context
+        if isinstance(error, Damaged):
+            raise error
+        if isinstance(error, Unwritable):
+            context.trouble = (
+                f"the master cannot save its state in {self._config.state} ({error}); free some space"
+            )
+            log.error("%s", context.trouble)
+        else:
+            context.trouble = f"the master met a bug ({error!r}) and is reloading its state; try again"
+            log.error("%s", context.trouble, exc_info=error)
         self._store.rollback()
-        desk.supervisor.close()
-        desk.books = self._load()
-        failure = GriddenError(desk.trouble)
-        desk.replies = [
-            (route, serial, wire.wrap_error(serial, failure)) for route, serial, _ in desk.replies
-        ]
+        context.supervisor.close()
+        context.cluster = self._load()
+        self._dispatcher.fail_all(GriddenError(context.trouble))
+        self._commit_and_send()
 
-    def _load(self) -> Books:
-        return Books(self._store, self._config.lost_after_s, time.monotonic(), time.time())
-
-    def _check_store(self) -> None:
-        self._damage = store.find_damage(self._store.path)
+    def _load(self) -> Cluster:
+        return Cluster(self._store, self._config.lost_after_s, self._now, time.time())
 
     def _stop_if_damaged(self) -> None:
-        if self._damage:
-            raise store.damaged(self._store.path, self._damage)
+        if self._check.done() and isinstance(error := self._check.exception(), Damaged):
+            raise error

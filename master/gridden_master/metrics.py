@@ -10,9 +10,11 @@ from prometheus_client.registry import Collector
 from gridden_core import limits, wire
 from gridden_core.errors import GriddenError
 from gridden_core.resources import CORE
-from gridden_master.model import machines, views
-from gridden_master.model.state import Cluster
+from gridden_master.model import machines
+from gridden_master.model.records import SUCCESS
+from gridden_master.model.state import Effects, State
 from gridden_master.supervisor import Supervisor
+from gridden_master.views import machines as views
 
 _WAIT_BUCKETS_S = (0.01, 0.1, 1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400)
 _RESULTS = ("success", "exit", "signal", "timeout", "oom", "lost", "stopped", "error")
@@ -24,6 +26,7 @@ class Metrics(Collector):
     def __init__(self, address: str) -> None:
         registry = CollectorRegistry()
         self._snapshot: list[Metric] = []
+        self._results = Counter[str]()
         self._waits = Histogram(
             "gridden_job_wait_seconds",
             "From submit to the first start",
@@ -40,10 +43,18 @@ class Metrics(Collector):
     def collect(self) -> list[Metric]:
         return self._snapshot
 
-    def update(self, cluster: Cluster, supervisor: Supervisor) -> None:
-        for wait_s in cluster.waits:
+    def count(self, committed: Effects) -> None:
+        self._results.update("success" if it == SUCCESS else it.kind for it in committed.outcomes)
+        for wait_s in committed.waits:
             self._waits.observe(wait_s)
-        self._snapshot = [*_work(cluster), *_machines(cluster), *_gpus(cluster), *_algorithm(supervisor)]
+
+    def update(self, state: State, supervisor: Supervisor) -> None:
+        self._snapshot = [
+            *_work(state, self._results),
+            *_machines(state),
+            *_gpus(state),
+            *_algorithm(supervisor),
+        ]
 
 
 def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Metric:
@@ -53,36 +64,36 @@ def _gauge(name: str, text: str, label: str, values: Mapping[str, float]) -> Met
     return family
 
 
-def _work(cluster: Cluster) -> Iterator[Metric]:
-    live, infos = ("waiting", "running"), [job.info for job in cluster.jobs.values()]
-    jobs = {state: sum(info.state == state for info in infos) for state in live}
-    tasks = {state: sum(info.counts[state] for info in infos) for state in live}
+def _work(state: State, results: Counter[str]) -> Iterator[Metric]:
+    live = ("waiting", "running")
+    jobs = {name: sum(job.status.state == name for job in state.jobs.values()) for name in live}
+    tasks = {name: sum(job.tally.counts[name] for job in state.jobs.values()) for name in live}
     yield _gauge("jobs", "Jobs that have not ended", "state", jobs)
     yield _gauge("tasks", "Tasks that have not ended", "state", tasks)
     attempts = CounterMetricFamily("gridden_attempts", "Attempts that have ended", labels=["result"])
     for result in _RESULTS:
-        attempts.add_metric([result], cluster.results[result])
+        attempts.add_metric([result], results[result])
     yield attempts
 
 
-def _machines(cluster: Cluster) -> Iterator[Metric]:
-    states = Counter(machines.condition(cluster, machine)[0] for machine in cluster.machines.values())
-    yield _gauge("machines", "Machines", "state", {state: states[state] for state in _MACHINE_STATES})
-    totals = views.totals(cluster).items()
+def _machines(state: State) -> Iterator[Metric]:
+    states = Counter(machines.condition(state, machine)[0] for machine in state.machines.values())
+    yield _gauge("machines", "Machines", "state", {name: states[name] for name in _MACHINE_STATES})
+    totals = views.totals(state).items()
     booked = {kind: amount * _UNITS[kind] for kind, (amount, _) in totals}
     capacity = {kind: amount * _UNITS[kind] for kind, (_, amount) in totals}
     yield _gauge("booked", "Cores, bytes and cards that tasks hold", "kind", booked)
     yield _gauge("capacity", "Cores, bytes and cards of connected machines", "kind", capacity)
 
 
-def _gpus(cluster: Cluster) -> list[Metric]:
+def _gpus(state: State) -> list[Metric]:
     """What is not known is left out: a zero would read as an idle card."""
     labels = ["machine", "gpu"]
     use = GaugeMetricFamily("gridden_gpu_use_ratio", "How busy a card is", labels=labels)
     memory = GaugeMetricFamily("gridden_gpu_memory_used_bytes", "Memory in use on a card", labels=labels)
     withheld = GaugeMetricFamily("gridden_gpu_withheld", "1 if a card takes no tasks", labels=labels)
-    for name, machine in cluster.machines.items():
-        for gpu in machine.beat.gpus if machine.connected else ():
+    for name, machine in state.machines.items():
+        for gpu in machine.beat.gpus if machine.session else ():
             withheld.add_metric([name, gpu.id], bool(gpu.withheld))
             if gpu.use_percent is not None:
                 use.add_metric([name, gpu.id], gpu.use_percent / 100)

@@ -1,19 +1,20 @@
 """Keeps an algorithm running: asks it, takes its answers, restarts it, and replaces one that keeps failing."""
 
 import logging
+import time
 from collections import deque
 
 from gridden_core import pipe
 from gridden_core.errors import BadInput
 from gridden_core.pipe import AlgorithmFault, Pipe
+from gridden_master.cluster import Cluster
 from gridden_master.config import Config
-from gridden_master.model import bids
-from gridden_master.model.state import Cluster
+from gridden_master.model import events
 
 log = logging.getLogger("master")
 
 ASK_EVERY_S = 1.0
-PATIENCE_S = 5.0  # and a second more for each 2,000 calls
+PATIENCE_S = 5.0  # and a second more for each 2,000 calls. The master's own stalls do not count
 REFUSALS = 5  # bad answers that make a fault
 FAULTS = 3  # within the span below, and the default takes over
 FAULT_SPAN_S = 60.0
@@ -33,6 +34,7 @@ class Supervisor:
         self._recent_faults: deque[float] = deque(maxlen=FAULTS)
         self.due = self._asked = 0.0
         self._again = False
+        self._machines_version = 0
 
     def close(self) -> None:
         if self.pipe:
@@ -41,49 +43,52 @@ class Supervisor:
 
     def listen(self, cluster: Cluster) -> None:
         """Call when one of the pipe's descriptors is ready."""
+        state = cluster.state
         try:
             if self.pipe and (answer := self.pipe.pump()) is not None:
                 self.answers += 1
-                self.answer_seconds += cluster.now - self._asked
+                self.answer_seconds += state.now - self._asked
                 self.due = self._asked + ASK_EVERY_S
-                waiting = len(cluster.bids)
-                refusals = bids.place(cluster, answer)
-                self._again = len(cluster.bids) < waiting
+                waiting = len(state.offers)
+                refusals = cluster.apply(events.Placed(answer, self._machines_version)) if answer else []
+                self._again = len(state.offers) < waiting
                 self._count(refusals, placed=self._again)
         except AlgorithmFault as fault:
-            self._fail(cluster.now, fault)
+            self._fail(state.now, fault)
 
     def ask(self, cluster: Cluster) -> None:
         """At once if there is news and something to place; otherwise once a second."""
-        now = cluster.now
+        state, pending, fresh = cluster.state, cluster.pending, self.pipe is None
+        is_due = state.now >= self.due
         try:
-            if self.pipe is None:
-                if now < self.due:
-                    cluster.calls.clear()
-                    return
-                self._start(cluster)
-            assert self.pipe
-            if self.pipe.asking:
-                if now >= self.due:
+            if self.pipe and self.pipe.asking:
+                if is_due:
                     raise pipe.silence(round(self.due - self._asked))
                 return
-            bids.fill_windows(cluster)
-            if now >= self.due or (cluster.bids and (cluster.calls or self._again)):
-                calls, cluster.calls, cluster.overtaken = cluster.calls, [], False
-                self._asked, self._again = now, False
-                self.due = now + PATIENCE_S + len(calls) / 2000
-                self.pipe.ask(round(now + self._epoch_s, 3), calls)
+            if fresh:
+                pending.calls.clear()
+            if not (is_due or (self.pipe and (pending.wants_round or self._again or pending.calls))):
+                return
+            self.pipe = self.pipe or self._start(state.wall)
+            if state.changed_queues or fresh:
+                cluster.apply(events.Round(fresh))
+            again, self._again, pending.wants_round = self._again, False, False
+            if is_due or (state.offers and (pending.calls or again)):
+                calls, pending.calls = pending.calls, []
+                self._asked, self._machines_version = state.now, state.machines_version
+                self.due = state.now + PATIENCE_S + len(calls) / 2000
+                self.pipe.ask(round(time.monotonic() + self._epoch_s, 3), calls)
         except AlgorithmFault as fault:
-            self._fail(now, fault)
+            self._fail(state.now, fault)
 
-    def _start(self, cluster: Cluster) -> None:
+    def _start(self, wall: float) -> Pipe:
         try:
             command = pipe.find(self.running, self._config.algorithm_dir)
         except BadInput as error:
             raise AlgorithmFault(f"cannot be started: {error}") from None
-        self.pipe, self._refusals = Pipe(command, self._config.transcripts), 0
-        self._epoch_s = cluster.wall - cluster.now  # its clock is Unix time that never jumps
-        bids.whole_state(cluster)
+        self._refusals = 0
+        self._epoch_s = wall - time.monotonic()  # its clock is Unix time that never jumps
+        return Pipe(command, self._config.transcripts)
 
     def _count(self, refusals: list[str], placed: bool) -> None:
         if refusals:

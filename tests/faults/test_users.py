@@ -143,7 +143,7 @@ def test_an_agent_that_is_not_root_runs_others_tasks_only_as_a_shared_account(ba
 def test_each_key_speaks_only_in_its_role(shared):
     agent, admin = keys.load(shared.home / "node1.toml"), keys.load(shared.credentials)
     assert isinstance(raw(agent, requests.ListJobs()).failure(), Denied)
-    assert isinstance(raw(admin, [orders.Knock("home")], serial=0).failure(), Denied)
+    assert isinstance(raw(admin, [orders.Knock("home", "run", "")], serial=0).failure(), Denied)
     assert (
         "not of an agent"
         in shared.run("agent", "--state", "x", "--credentials", shared.credentials, code=2).stderr
@@ -155,7 +155,7 @@ def test_an_agent_cannot_report_on_another_machines_task(cluster, tmp_path):
     wait_until(lambda: job.info().state == "running")
     credentials = keys.load(cluster.add_user("rogue", "agent"))
     with closing(Link(credentials, credentials.masters[0])) as link:
-        link.send(wire.wrap(0, 0, [orders.Knock("home")]))
+        link.send(wire.wrap(0, 0, [orders.Knock("home", "run", "")]))
         session = link.receive().session
         forged = [orders.Result((slot, 1, 1), "exit:0") for slot in range(session - 10, session + 10)]
         opening = [orders.Description("127.0.0.9", "other", [], []), orders.Beat()]
@@ -208,7 +208,9 @@ def test_a_malformed_message_or_another_protocol_is_answered_plainly(shared):
     admin = keys.load(shared.credentials)
     assert "cannot read this message" in str(raw(admin, b"\xc1 rubbish").failure())
     assert "cannot read" in str(raw(admin, b"\x94\x01\x00\x01" + b"\x91" * 100_000 + b"\x00").failure())
-    assert "speaks protocol 1 and this gridden 99" in str(raw(admin, b"\x94\x63\x00\x01\xc0").failure())
+    assert f"speaks protocol {wire.PROTOCOL} and this gridden 99" in str(
+        raw(admin, b"\x94\x63\x00\x01\xc0").failure()
+    )
 
 
 def test_streamed_tasks_run_as_their_owner_too_and_cannot_read_their_launcher(shared, users):

@@ -15,7 +15,7 @@ EXIT_WITH_INFO = 'echo $UGPSM_DATAID >> ledger; exit "$UGPSM_DATAINFO"'
 
 
 def test_the_example_equals_a_plain_count(shared, tmp_path):
-    text = REPO / "master" / "gridden_master" / "store.py"
+    text = REPO / "docs" / "grid.md"
     env = shared.env | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     printed = subprocess.check_output(
         [REPO / "examples/wordcount/run.sh", text, tmp_path], env=env, text=True

@@ -97,7 +97,7 @@ def test_any_bytes_are_refused(target, data):
 @given(st.lists(of_type(inspect.type_info(orders.Report)), max_size=4))
 def test_any_report_of_an_agent_is_survived(target, reports):
     with link_for(target.home / "probe.toml") as link:
-        session = exchange(link, wire.wrap(0, 0, [orders.Knock("home")])).session
+        session = exchange(link, wire.wrap(0, 0, [orders.Knock("home", "run", "")])).session
         opening = [orders.Description("127.0.0.1", "default", ["slave"], [("CPU", "0", 4096)]), orders.Beat()]
         exchange(link, wire.wrap(session, 1, [*opening, orders.Holdings(session, "token", [], [])]))
         link.send(wire.wrap(session, 2, reports))

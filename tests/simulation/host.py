@@ -3,42 +3,48 @@
 import msgspec
 
 from gridden_agent.runner import journal
-from gridden_agent.runner.slots import Slots
+from gridden_agent.runner.allocations import Allocations
 from gridden_agent.session import Broken, Session
 from gridden_core import wire
-from gridden_core.orders import Beat, Description, Order, Result, RunnerOrder, Switch, Switched
+from gridden_core.jobs import unpack_env
+from gridden_core.orders import Beat, Description, Dismiss, Order, Result, RunnerOrder, Switch, Switched
 
 CORES = 2
 
 
 class Host:
     def __init__(self, world, name):
-        self.world, self.name = world, name
-        self.boot, self.journal = "boot", []
+        self.world, self.name, self.chance = world, name, world.random.random
+        self.boot, self.journal, self.runner = "boot", [], Allocations("")
         self.cut_off = False
         self.envsoft = {"app": "1"}
         self.start_runner()
 
+    # Faults
+
     def start_runner(self):
-        past = journal.recover(self.journal, self.boot, f"token {self.world.random.random()}", self.world.now)
-        self.slots = Slots(past.token, past.results)
+        past = journal.recover(self.journal, self.boot, f"token {self.chance()}", self.world.now)
+        self.runner = Allocations(past.token, past.results, self.runner.served)
         self.journal = [journal.Header(journal.FORMAT, self.boot, past.token), *past.results]
-        self.running, self.to_runner = {}, []
+        self.running, self.to_runner = {}, []  # the first has each attempt's outcome to come
         self.start_agent()
 
     def start_agent(self):
         del self.to_runner[self.world.random.randint(0, len(self.to_runner)) :]
-        self.to_agent = []
+        self.to_agent, self.agent_run, self.removed = [], f"run {self.chance()}", False
         self.reconnect()
-
-    def reconnect(self):
-        self.route, self.session = self.world.random.randbytes(8), Session(self.world.now)
-        self.send(self.session.knock(self.name))
 
     def reboot(self):
         self.boot += "'"
         del self.journal[self.world.random.randint(0, len(self.journal)) :]  # it was never synced
         self.start_runner()
+
+    # The agent
+
+    def reconnect(self):
+        self.route, self.session = self.world.random.randbytes(8), Session(self.world.now)
+        if not self.removed:
+            self.send(self.session.knock(self.name, self.agent_run, self.runner.token))
 
     def send(self, outgoing):
         self.world.network.append((self, self.route, "up", wire.wrap(*outgoing)))
@@ -47,21 +53,26 @@ class Host:
         envelope = wire.unwrap(data)
         try:
             if envelope.error:
+                self.removed |= envelope.error[0] == "NotFound"
                 raise Broken
             orders = msgspec.msgpack.decode(envelope.body, type=list[Order])
             for order in self.session.from_master(self.world.now, envelope.session, envelope.serial, orders):
                 if isinstance(order, Switch):
                     self.switch(order)
+                elif isinstance(order, Dismiss):
+                    self.removed = True
+                    raise Broken
                 elif isinstance(order, RunnerOrder):
                     self.to_runner.append(order)
         except Broken:
             self.reconnect()
 
     def switch(self, order):
-        fails = self.world.random.random() < 0.15
+        fails = self.chance() < 0.15
         self.envsoft = {order.key: "" if fails else order.value}
-        switched = Switched(order.key, order.value, "it failed" if fails else "")
-        self.send(self.session.to_master([self.description(), switched]))
+        self.send(
+            self.session.to_master([self.description(), Switched(order.key, order.value, "no" * fails)])
+        )
 
     def description(self):
         resources = [("CPU", "0", CORES * 1024), *(("PORT", str(port), 1) for port in range(CORES))]
@@ -76,39 +87,62 @@ class Host:
         except Broken:
             self.reconnect()
         if self.session.open:
-            self.send(self.session.to_master([Beat()]))
+            self.send(self.session.to_master([Beat(sent=self.world.now)]))
 
     def relay(self):
-        was_open = self.session.open
-        reports, self.to_agent = self.session.from_runner(self.to_agent), []
+        was_open, reports, self.to_agent = self.session.open, self.to_agent, []
+        try:
+            reports = self.session.from_runner(reports)
+        except Broken:
+            self.reconnect()
+            return
         if reports and not was_open:
-            reports = [self.description(), Beat(), *reports]
+            reports = [self.description(), Beat(sent=self.world.now), *reports]
         if reports:
             self.send(self.session.to_master(reports))
 
-    def run(self):
-        chance = self.world.random.random
-        while self.to_runner and chance() < 0.9:
-            if key := self.slots.obey(self.to_runner.pop(0)):
-                self.running[key] = "stopped"
-        for key, outcome in list(self.running.items()):
-            slot = self.slots.slots[key[0]]
-            if chance() < 0.4:
-                del self.running[key]
-                self.world.outcomes[slot.launch.job, *key[1:]] = outcome
-                self.journal.append(result := Result(key, outcome, started=self.world.now, duration_s=0.02))
-                self.slots.end(slot, result)
-            elif chance() < 0.1:
-                self.slots.found_slow(slot)
-        for slot in list(self.slots.ready.values()):
-            if chance() < 0.9:
-                self.journal.append(journal.Began(slot.queue[0][0]))
-                key, _ = self.slots.begin(slot)
-                self.world.started(slot.launch.job, *key[1:])
-                self.running[key] = "exit:0" if chance() < 0.9 else "exit:1"
-                cores = sum(self.slots.slots[key[0]].launch.cpus for key in self.running)
-                assert cores <= CORES, f"{self.name} is overbooked"
-        self.to_agent += self.slots.take_reports()
+    # The runner
 
-    def idle(self):
-        return not (self.slots.slots or self.slots.results)
+    def run(self):
+        while self.to_runner and self.chance() < 0.9:
+            if attempt := self.runner.obey(self.to_runner.pop(0)):
+                self.world.killed(self, attempt)
+                self.running[attempt] = "stopped"
+        for attempt, outcome in list(self.running.items()):
+            allocation = self.runner.by_number[attempt.key[0]]
+            lasts = outcome != "stopped" and attempt.launch.argv[0] == b"long"
+            if self.is_moving(attempt) or outcome == "stopped":
+                if self.chance() < (0.03 if lasts else 0.4):
+                    self.end(allocation, attempt, self.running.pop(attempt))
+                elif self.chance() < 0.1:
+                    self.runner.found_slow(allocation)
+        while self.chance() < 0.9 and (allocation := self.runner.next_ready(self.world.now)):
+            self.begin(allocation)
+        self.to_agent += self.runner.take_reports()
+
+    def begin(self, allocation):
+        self.journal.append(journal.Began(allocation.queue[0].key))
+        attempt = self.runner.begin(allocation, self.world.now)
+        launch, told = attempt.launch, attempt.assignment
+        assert launch.env == unpack_env(launch.variables).get(b"ENV", b""), "a task has another's environment"
+        assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or b"UGPSM" in told.variables
+        self.world.started(self, attempt)
+        self.running[attempt] = "exit:0" if self.chance() < 0.9 else "exit:1"
+        assert sum(self.runner.by_number[it.key[0]].cpus for it in self.running) <= CORES, (
+            f"{self.name} is overbooked"
+        )
+
+    def end(self, allocation, attempt, outcome):
+        self.world.outcomes.setdefault(name_of(attempt), set()).add(outcome)
+        self.journal.append(result := Result(attempt.key, outcome, started=attempt.started, duration_s=0.02))
+        self.runner.end(allocation, result)
+
+    def is_moving(self, attempt):
+        return self.running[attempt] != "stopped" and not self.runner.must_pause(attempt, self.world.now)
+
+    def is_quiet(self):
+        return not (self.runner.by_number or self.runner.results)
+
+
+def name_of(attempt):
+    return attempt.launch.job, attempt.assignment.index, attempt.assignment.attempt

@@ -18,7 +18,7 @@ def trust_the_journal_across_a_reboot(monkeypatch):
 
 def send_before_the_commit(monkeypatch):
     def hasty(world):
-        world.master.books.flush()
+        world.master.cluster.flush()
         world.master.send(world.from_master)
         if world.random.random() < 0.5:
             world.master.commit()

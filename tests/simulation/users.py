@@ -15,7 +15,7 @@ class Users:
 
     def act(self):
         actions = [self.stop, self.retry, self.retry, self.update, self.drain, self.resume, self.remove]
-        self.random.choice([*actions, self.explain, *[self.advance_a_grid] * 4])()
+        self.random.choice([*actions, self.explain, self.release, *[self.advance_a_grid] * 4])()
 
     def submit(self):
         kind = self.random.choice(
@@ -27,13 +27,14 @@ class Users:
         self.world.ask(requests.Submit(specs, self._token()), list[Receipt], self._acknowledged)
 
     def one_task(self):
-        part, choice = Part([b"true"], [CORE]), self.random.choice
+        part, choice = Part([self.random.choice([b"true", b"true", b"long"])], [CORE]), self.random.choice
         part.envsoft = choice([{}, {}, {}, {"app": "1"}, {"app": "2"}])
         part.envhard = choice([{}, {}, {}, {"rack": "m0"}])
-        return [JobSpec([part], retries=choice([0, 0, 1, 2]), env=choice([b"", b"A=1\0"]))]
+        return [JobSpec([part], retries=choice([0, 0, 1, 2]), **self._environment())]
 
     def like_jobs(self):
-        return [JobSpec([Part([b"true", b"%d" % at], [CORE])], retries=at % 2) for at in range(12)]
+        parts = [[Part([b"true", b"%d" % at], [CORE])] for at in range(self.random.randint(4, 16))]
+        return [JobSpec(its, retries=self.random.randint(0, 1), **self._environment()) for its in parts]
 
     def gang(self):
         (spec,) = self.one_task()
@@ -43,6 +44,7 @@ class Users:
 
     def array(self):
         (spec,), size = self.one_task(), self.random.randint(2, 30)
+        spec.parts[0].argv = [b"true"] if size > 5 else spec.parts[0].argv
         if self.random.random() < 0.3:
             spec.items = b"\n".join(b"line %d" % index for index in range(1, size + 1))
         else:
@@ -66,7 +68,7 @@ class Users:
 
     def retry(self):
         number = self._a_job()
-        self.world.retried.add(number)
+        self.world.may_overlap.add(number)
         self.world.ask(requests.Retry(number, self._token()))
 
     def update(self):
@@ -76,6 +78,9 @@ class Users:
     def explain(self):
         self.world.ask(requests.Explain(self._a_job()))
 
+    def release(self):
+        self.world.release([self._a_job()])
+
     def drain(self):
         self.world.ask(requests.ChangeMachine(self._a_host().name, "drain"))
 
@@ -83,9 +88,9 @@ class Users:
         self.world.ask(requests.ChangeMachine(self._a_host().name, "resume"))
 
     def remove(self):
-        self.world.ask(
-            requests.ChangeMachine(self._a_host().name, "remove", force=self.random.random() < 0.5)
-        )
+        name = self._a_host().name
+        self.world.may_overlap.add(name)
+        self.world.ask(requests.ChangeMachine(name, "remove", force=self.random.random() < 0.5))
 
     def advance_a_grid(self):
         choice, ask = self.random.choice, self.world.ask
@@ -114,6 +119,11 @@ class Users:
         numbers = [job_number(receipt.id) for receipt in receipts]
         assert not set(numbers) & self.world.forgotten, "a job's id was used again"
         self.jobs += [number for number in numbers if number not in self.jobs]
+
+    def _environment(self):
+        """The job's own variables say what it should inherit."""
+        env = self.random.choice([b"", b"A=1", b"A=2"])
+        return {"env": env, "variables": b"ENV=" + env}
 
     def _a_job(self):
         recent = [*self.jobs[-5:], *self.world.master.live_jobs()]

@@ -4,12 +4,15 @@ import random
 import tempfile
 from collections import Counter
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 
 from gridden_core import requests, wire
-from gridden_core.records import JobInfo, TaskInfo
-from tests.simulation.host import Host
+from gridden_core.errors import NotFound
+from gridden_core.records import JobInfo, Released, Story, TaskInfo
+from gridden_master.model import queues
+from tests.simulation.host import Host, name_of
 from tests.simulation.master import LOST_AFTER_S, Master
 from tests.simulation.users import Users
 
@@ -20,44 +23,67 @@ class World:
     def __init__(self, seed, folder):
         self.random = random.Random(seed)
         self.manner = self.random.choice(["careful", "careful", "antden", "careless"])
-        self.now = 0.0
+        self.now = 1000.0
         self.network = []  # host, route, direction, message
         self.askers = []  # by serial: the type of the reply, and who wants it
         self.starts, self.outcomes = set(), {}  # by job, index and attempt
-        self.retried, self.forgotten = set(), set()
-        self.at_backup = None
+        self.held, self.forgotten = set(), set()  # jobs that a restore has held, and that it has lost
+        self.may_overlap = set()  # the hosts and jobs for which an admin's command has taken that risk
+        self.ordered, self.before_restore = set(), set()  # allocations
+        self.backup = None  # the jobs and the starts of that time
         self.master = Master(self, folder)
         self.hosts = [Host(self, f"m{number}") for number in range(self.random.randint(1, 3))]
         self.users = Users(self)
 
-    def started(self, job, index, attempt):
-        assert (job, index, attempt) not in self.starts, f"attempt {attempt} of T.{job}.{index} started twice"
-        self.starts.add((job, index, attempt))
+    # What must hold whenever a process starts or is killed
+
+    def started(self, host, attempt):
+        job, index, number = name = name_of(attempt)
+        if attempt.key[0] in self.before_restore:  # an order that was on its way
+            return
+        assert name not in self.starts, f"attempt {number} of T.{job}.{index} started twice"
+        self.starts.add(name)
         assert job <= self.master.committed_jobs, f"J.{job} started before it was on disk"
+        assert job not in self.held, f"J.{job} started though it is held"
+        for other in self.hosts:
+            for copy in other.running:
+                if name_of(copy)[:2] == (job, index) and copy.assignment.pausable and other.is_moving(copy):
+                    assert self.may_overlap & {other.name, job}, f"T.{job}.{index} runs beside its stale copy"
+
+    def killed(self, host, attempt):
+        job = attempt.launch.job
+        assert job not in self.forgotten or host.name in self.may_overlap, f"a restore has killed J.{job}"
 
     # The network
 
-    def ask(self, request, reply=object, then=lambda _: None):
+    def ask(self, request, reply=object, then=lambda _: None, otherwise=lambda _: None):
         """Now and then a request is sent twice, as after a lost reply."""
-        self.askers.append((reply, then))
+        self.askers.append((reply, then, otherwise))
         for _ in range(self.random.choice([1, 1, 1, 2])):
             self.master.take("admin", b"admin", wire.wrap(0, len(self.askers), request))
 
     def read(self, request, reply):
+        """None if it is refused."""
         answers = []
-        self.ask(request, reply, answers.append)
-        self.commit_and_send()
-        return answers[0]
+        self.ask(request, reply, answers.append, answers.append)
+        while not answers:
+            self.master.work()
+            self.commit_and_send()
+        return None if isinstance(answers[0], NotFound) else answers[0]
 
     def commit_and_send(self):
         self.master.commit()
+        self.ordered.update(number for it in self.master.state.machines.values() for number in it.allocations)
         self.master.send(self.from_master)
 
     def from_master(self, route, data):
         if route == b"admin":
             envelope = wire.unwrap(data)
-            reply, then = self.askers[envelope.serial - 1]
-            if not envelope.error:
+            reply, then, otherwise = self.askers[envelope.serial - 1]
+            if failure := envelope.failure():
+                assert "bug" not in str(failure) and "damaged" not in str(failure), failure
+                otherwise(failure)
+            else:
                 then(msgspec.msgpack.decode(envelope.body, type=reply))
             return True
         for host in self.hosts:
@@ -80,24 +106,31 @@ class World:
     def pass_time(self, seconds):
         for _ in range(seconds):
             self.now += 1
-            self.master.tick()
+            self.master.work()
         for host in self.hosts:
             host.beat()
 
-    def back_up_or_restore(self):
-        if self.at_backup is None:
-            self.master.back_up()
-            self.master.send(self.from_master)
-            self.at_backup = set(self.users.jobs)
-            return
-        self.master.restore()
-        self.users.jobs = sorted(self.at_backup)
-        self.network.clear()
-        for host in self.hosts:
-            host.to_runner.clear()
-            host.reboot()
-        self.starts.clear()
-        self.at_backup = None
+    def back_up(self):
+        self.master.back_up()
+        self.master.send(self.from_master)
+        self.backup = self.master.state.last_job, set(self.starts)
+
+    def restore(self):
+        if self.backup is None:
+            return self.back_up()
+        self.commit_and_send()
+        self.pass_time(1)
+        last_job, self.starts = self.backup[0], set(self.backup[1])
+        self.forgotten |= {number for number in self.users.jobs if number > last_job}
+        self.users.jobs = [number for number in self.users.jobs if number <= last_job]
+        self.before_restore |= self.ordered
+        self.held = set(self.master.restore())
+        self.may_overlap |= self.held
+        return None
+
+    def release(self, jobs=None):
+        self.held -= self.held if jobs is None else set(jobs)
+        self.ask(requests.ReleaseJobs(jobs), Released)
 
     def fault(self):
         host, anywhere = self.random.choice(self.hosts), self.random.randrange(len(self.network) or 1)
@@ -105,7 +138,7 @@ class World:
             self.master.restart,
             lambda: (self.master.commit(), self.master.restart()),
             self.master.restart_algorithm,
-            self.back_up_or_restore,
+            self.random.choice([self.back_up, self.restore, self.master.expire]),
             host.start_agent,
             host.start_runner,
             host.reboot,
@@ -122,7 +155,7 @@ class World:
 
     def ordinary_step(self):
         host = self.random.choice(self.hosts)
-        steps = [self.commit_and_send, self.master.schedule, host.run, host.run, host.relay]
+        steps = [self.commit_and_send, self.master.schedule, self.master.work, host.run, host.run, host.relay]
         self.random.choice(steps + [self.deliver] * min(len(self.network), 4))()
 
     # One run
@@ -149,7 +182,10 @@ class World:
             host.cut_off = False
             host.start_agent()
         for _ in range(500):
+            self.release()
             for host in self.hosts:
+                if host.removed:
+                    host.start_agent()
                 self.ask(requests.ChangeMachine(host.name, "resume"))
             for info in self.read(requests.Wait(self.master.live_jobs()), list[JobInfo]):
                 if info.kind == "service":
@@ -159,27 +195,41 @@ class World:
             while self.network:
                 self.deliver()
             self.commit_and_send()
-            if not self.master.live_jobs() and all(host.idle() for host in self.hosts):
+            if self.master.is_quiet() and all(host.is_quiet() for host in self.hosts):
                 return
             self.pass_time(1)
         raise AssertionError(f"it does not converge: {self.master.live_jobs()}")
 
     def audit(self):
         for number in self.users.jobs:
-            (info,) = self.read(requests.Wait([number]), list[JobInfo])
-            tasks = self.read(requests.ListTasks(number), list[TaskInfo])
-            assert info.ended is not None
-            assert Counter(task.state for task in tasks) == +Counter(info.counts)
+            if not (infos := self.read(requests.Wait([number]), list[JobInfo])):
+                assert self.master.config.retention_s < 100, f"J.{number} was acknowledged and is lost"
+                continue
+            tasks = self.read(requests.ListTasks(number), list[TaskInfo]) or []
+            if self.read(requests.ListEvents(number), Story) is None:  # it has just expired
+                continue
+            assert infos[0].ended is not None
+            assert Counter(task.state for task in tasks) == +Counter(infos[0].counts)
+            for state in ("failed", "stopped"):
+                listed = self.read(requests.ListTasks(number, state=state), list[TaskInfo])
+                assert listed in (None, [task for task in tasks if task.state == state])
+            assert infos[0].kind != "gang" or len({task.attempt for task in tasks}) == 1, (
+                "a gang is out of step"
+            )
             for task in tasks:
                 if task.result.startswith("exit"):
-                    assert task.result == self.outcomes[number, task.index, task.attempt], (
+                    assert task.result in self.outcomes[number, task.index, task.attempt], (
                         "a result is untrue"
                     )
+        for grid in self.master.state.grids.values():
+            for step in grid.steps.values():
+                assert not step.counts["running"]
 
 
 def simulate(seed):
     """Returns how many attempts started."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+    # A few like jobs count as a flood here.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, mock.patch.object(queues, "FLOOD", 3):
         world = World(seed, Path(folder))
         try:
             world.live()

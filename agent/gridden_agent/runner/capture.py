@@ -17,24 +17,25 @@ _SILENT = Span(0, 0, 0)
 class _Stream:
     name: str
     read_fd: int
-    write_fd: int  # kept open, so that the slot's next task can use the same pipe
+    write_fd: int  # kept open, so that the allocation's next task can use the same pipe
     buffer: bytearray = field(default_factory=bytearray)
     written: int = 0
     cut: bool = False
 
 
 class Capture:
-    def __init__(self, folder: str, uid: int, cap_bytes: int) -> None:
-        self._folder, self._cap = folder, cap_bytes
+    def __init__(self, uid: int, cap_bytes: int) -> None:
+        self._cap = cap_bytes
         self.out, self.err = _Stream("out", *os.pipe()), _Stream("err", *os.pipe())
         self.streams = {self.out.read_fd: self.out, self.err.read_fd: self.err}
+        self.write_fds = self.out.write_fd, self.err.write_fd
         self._poll = select.poll()
         for fd in self.streams:
             os.set_blocking(fd, False)
             self._poll.register(fd, select.POLLIN)
             if uid != os.getuid():
                 os.fchown(fd, uid, -1)  # or the task could not open /dev/stdout
-        self.begin(0, 0)
+        self.begin("", 0, 0)
 
     def is_written_by(self, pid: int) -> bool:
         with contextlib.suppress(OSError):
@@ -42,8 +43,8 @@ class Capture:
             return any(os.path.samestat(one, os.fstat(fd)) for one in theirs for fd in self.streams)
         return False
 
-    def begin(self, index: int, attempt: int) -> None:
-        self._index, self._attempt = index, attempt
+    def begin(self, folder: str, index: int, attempt: int) -> None:
+        self._folder, self._index, self._attempt = folder, index, attempt
         self._own_files = False
         self.message = ""
 

@@ -8,9 +8,10 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
+from functools import lru_cache
 
 from gridden_core.jobs import unpack_env
-from gridden_core.orders import Launch
+from gridden_core.orders import Grant, Launch
 
 _PATH = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_A_PROGRAM = "; for a shell's text use --shell, and for a job file -f"
@@ -42,17 +43,32 @@ def _account(owner: str, shared: bool) -> pwd.struct_passwd:
     return account
 
 
-class Program:
-    """What can be worked out once for all the tasks of a slot."""
+@lru_cache(maxsize=16)
+def _unpacked(variables: bytes) -> dict[bytes, bytes]:
+    """A gang's tasks, and like jobs, share theirs."""
+    return unpack_env(variables)
 
-    def __init__(self, launch: Launch, shared_account: bool, devnull: int) -> None:
+
+class Program:
+    """What can be worked out once for all the tasks of an allocation, which have one owner."""
+
+    def __init__(self, launch: Launch, grant: Grant, shared_account: bool, devnull: int) -> None:
         account = _account(launch.owner, shared_account)
-        self._launch, self.devnull = launch, devnull
+        self.devnull = devnull
         self.uid, self._gid = account.pw_uid, account.pw_gid
         self.foreign = self.uid != os.getuid()
         self._groups = os.getgrouplist(account.pw_name, self._gid) if self.foreign else None
         name, home = os.fsencode(account.pw_name), os.fsencode(account.pw_dir)
-        self._env = {b"PATH": _PATH, b"HOME": home, b"USER": name, b"LOGNAME": name} | unpack_env(launch.env)
+        self._defaults = {b"PATH": _PATH, b"HOME": home, b"USER": name, b"LOGNAME": name}
+        self._granted = unpack_env(grant.variables)
+        self.load(launch)
+
+    def load(self, launch: Launch) -> None:
+        """The tasks from here on are of this launch."""
+        self.launch = launch
+        self._env = (
+            self._defaults | _unpacked(launch.env or b"") | _unpacked(launch.variables) | self._granted
+        )
         self._path: bytes | None = None
         self._cwd = None if self.foreign else launch.cwd
 
@@ -66,7 +82,7 @@ class Program:
             self._groups = None
 
     def start(self, own_env: bytes, stdout: int, stderr: int) -> int:
-        launch, stdin, env = self._launch, self.devnull, self._env | unpack_env(own_env)
+        launch, stdin, env = self.launch, self.devnull, self._env | unpack_env(own_env)
         umask = os.umask(launch.umask)
         try:
             if self._groups is None:
@@ -114,7 +130,7 @@ class Program:
 
     def _enter(self) -> tuple[bytes, int]:
         """Go to the task's directory, which it inherits. Returns the program and its standard input."""
-        launch = self._launch
+        launch = self.launch
         try:
             self._cwd = self._cwd or _outside_proc(launch.cwd)
             os.chdir(self._cwd)
@@ -129,7 +145,7 @@ class Program:
         return self._path, self._open_stdin()
 
     def _open_stdin(self) -> int:
-        launch = self._launch
+        launch = self.launch
         if launch.stdin_data is not None:
             with open(os.memfd_create("stdin"), "w+b") as file:
                 file.write(launch.stdin_data)

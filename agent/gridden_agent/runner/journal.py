@@ -18,6 +18,8 @@ from gridden_core.orders import Key, Message, Result
 
 FORMAT = 1
 
+_DAMAGE = (OSError, ValueError, TypeError, msgspec.ValidationError, msgpack.UnpackException)
+
 
 class Header(Message):
     format: int
@@ -74,9 +76,15 @@ def read(path: Path) -> list[Entry]:
         with path.open("rb") as file:
             for entry in msgpack.Unpacker(file):
                 entries.append(msgspec.convert(entry, Entry))
-    except (OSError, ValueError, TypeError, msgspec.ValidationError, msgpack.UnpackException):
+    except _DAMAGE:
         return entries[1:]
     return entries
+
+
+def token(path: Path) -> str:
+    with contextlib.suppress(*_DAMAGE), path.open("rb") as file:
+        return msgspec.convert(msgpack.Unpacker(file).unpack(), Header).token
+    return ""
 
 
 class Journal:

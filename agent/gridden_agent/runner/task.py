@@ -8,10 +8,10 @@ import time
 from typing import NamedTuple
 
 from gridden_agent import procfs
+from gridden_agent.runner.allocations import Allocation, Attempt
 from gridden_agent.runner.capture import Capture
 from gridden_agent.runner.cgroups import Cgroup
-from gridden_agent.runner.slots import Slot
-from gridden_core.orders import Key, Result
+from gridden_core.orders import Result
 from gridden_core.units import format_time
 
 FIRST_LOOK_S = 0.05  # a task that ends sooner costs no look at /proc
@@ -31,12 +31,18 @@ class Exit(NamedTuple):
 
 class Task:
     def __init__(
-        self, slot: Slot, key: Key, pid: int, uid: int, capture: Capture, cgroup: Cgroup | None
+        self,
+        allocation: Allocation,
+        attempt: Attempt,
+        pid: int,
+        uid: int,
+        capture: Capture,
+        cgroup: Cgroup | None,
     ) -> None:
-        self.slot, self.key, self.pid, self.uid = slot, key, pid, uid
+        self.allocation, self.attempt, self.pid, self.uid = allocation, attempt, pid, uid
         self.capture, self.cgroup = capture, cgroup
-        self.started, self.began = time.time(), time.monotonic()
-        self._polled = bool(slot.launch.mem_mib) and not cgroup
+        self.began = time.monotonic()
+        self._polled = bool(allocation.mem_mib) and not cgroup
         self.due = self.began + (CLOSE_LOOK_S if self._polled else FIRST_LOOK_S)
         self.status: int | None = None  # of its first process, once that has been reaped
         self.exited = 0.0
@@ -46,6 +52,8 @@ class Task:
         self._verdict: tuple[str, str] | None = None
         self._kill_at: float | None = None
         self._warned = False
+        self._paused_at: float | None = None
+        self._paused_s = 0.0  # which does not count against its time limit
         self._cpu_seconds = self._peak_mib = self._weighed_mib = self._reaped_mib = 0.0
 
     def processes(self) -> list[int]:
@@ -67,28 +75,45 @@ class Task:
         if self._kill_at is None:
             if result and self.status is None:
                 self._verdict = (result, message)
-            self._kill_at = now + self.slot.launch.grace_s
+            self._kill_at = now + self.attempt.launch.grace_s
             self.due = now + CLOSE_LOOK_S
         if not self._warned:  # a launcher may not have started it yet
-            self._warned = self._signal(signal.SIGTERM, signal.SIGCONT)
+            self._warned = self._signal(signal.SIGTERM, *([] if self.paused else [signal.SIGCONT]))
+
+    def kill(self) -> None:
+        self.by_launcher = False  # it goes too, in case its owner has stopped it
+        self._signal(signal.SIGKILL)
+        if self.cgroup:
+            self.cgroup.kill()
+
+    @property
+    def paused(self) -> bool:
+        return self._paused_at is not None
+
+    def pause(self, now: float) -> None:
+        """Again at each look, for a process that was being born the first time."""
+        self._paused_at = self._paused_at or now
+        self._signal(signal.SIGSTOP)
+
+    def resume(self, now: float) -> None:
+        self._paused_s, self._paused_at = self._paused_s + now - (self._paused_at or now), None
+        self._signal(signal.SIGCONT)
 
     def look(self, now: float, pids: list[int]) -> None:
-        launch, age = self.slot.launch, now - self.began
+        launch, age = self.attempt.launch, now - self.began
         self._measure(pids, now)
         self.due = now + (min(max(age / 20, CLOSE_LOOK_S), 0.5) if self._polled else min(age, 2))
-        if launch.time_limit_s is not None and self._kill_at is None:
-            self.due = min(self.due, self.began + launch.time_limit_s)
-            if age >= launch.time_limit_s:
+        if launch.time_limit_s is not None and self._kill_at is None and not self.paused:
+            deadline = self.began + self._paused_s + launch.time_limit_s
+            self.due = min(self.due, deadline)
+            if now >= deadline:
                 self.stop(now, "timeout", f"it reached its time limit of {format_time(launch.time_limit_s)}")
         if self._kill_at is not None:
             self.due = max(min(self.due, self._kill_at), now + CLOSE_LOOK_S)
             if now < self._kill_at:
                 self.stop(now)
             else:
-                self.by_launcher = False  # it goes too, in case its owner has stopped it
-                self._signal(signal.SIGKILL)
-                if self.cgroup:
-                    self.cgroup.kill()
+                self.kill()
 
     def result(self, now: float, runner_mib: float) -> Result:
         assert self.status is not None
@@ -106,12 +131,19 @@ class Task:
         if self.capture.message:
             message = "; ".join(filter(None, (message, self.capture.message)))
         return Result(
-            self.key, result, message, self.started, now - self.began, self._cpu_seconds, peak, span
+            self.attempt.key,
+            result,
+            message,
+            self.attempt.started,
+            now - self.began,
+            self._cpu_seconds,
+            peak,
+            span,
         )
 
     def _measure(self, pids: list[int], now: float) -> None:
         used = sum(procfs.resident_mib(pid)[0] for pid in pids)
-        limit = self.slot.launch.mem_mib if self._polled else 0
+        limit = self.allocation.mem_mib if self._polled else 0
         # The quick sum counts shared pages many times, so the slow one decides whenever it matters.
         if (limit and used > limit) or (len(pids) > 1 and used > 1.1 * self._weighed_mib):
             self._weighed_mib, used = used, sum(map(procfs.own_mib, pids))
@@ -123,7 +155,7 @@ class Task:
             self._kill_at = now
 
     def _out_of_memory(self, peak: float) -> None:
-        limit = self.slot.launch.mem_mib
+        limit = self.allocation.mem_mib
         cause = f"its limit is {limit:,.0f} MiB" if limit else "its machine ran out of memory"
         self._verdict = self._verdict or ("oom", f"{cause}, and its peak was {peak:,.0f} MiB")
 

@@ -49,7 +49,9 @@ class Group:
 
     def task_started(self, job: Job, spot: Spot) -> None:
         if job not in self.endings.tickets:  # placed by an earlier algorithm
-            self.endings.add(self.line.ticket(job, self._cluster.now))
+            ticket = self.line.ticket(job, self._cluster.now)
+            ticket.owner.known_since = min(ticket.owner.known_since or job.started, job.started)
+            self.endings.add(ticket)
         self.line.count_task(self.endings.tickets[job].owner, spot, +1)
         self.holds.changed = True
 

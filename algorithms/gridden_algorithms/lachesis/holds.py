@@ -34,7 +34,8 @@ class Endings:
 
     def add(self, ticket: Ticket) -> None:
         self.tickets[ticket.job] = ticket
-        self._unsorted[ticket.job] = None
+        if not ticket.job.endless:
+            self._unsorted[ticket.job] = None
 
     def remove(self, job: Job) -> None:
         del self.tickets[job]
@@ -82,7 +83,7 @@ class Holds:
                 break  # its own, and those that came later, give way to it
             if job in self._line.lane_of:
                 trust = hold.trust if ticket.job.nice <= job.nice else 0
-                if now + self._line.guess(ticket).length(trust) > hold.horizon:
+                if ticket.job.endless or now + self._line.guess(ticket).length(trust) > hold.horizon:
                     binding.append(hold.reservation)
         return binding
 

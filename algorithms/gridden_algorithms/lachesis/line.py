@@ -35,6 +35,7 @@ class Owner:
     consumed: float = 0  # in seconds of the whole group
     last_turn: float = 0
     runs: int = 0
+    known_since: float | None = None  # after a restart: the start of its oldest task that was still running
 
     @property
     def rank(self) -> Rank:
@@ -182,7 +183,10 @@ class Line:
         owner = lane.owner
         if owner.waiting > FLOOD and now - owner.last_turn <= FLOOD_TURN * self._forecast.scale:
             return False
-        return self._waited_enough(lane, now - (owner.consumed - lane.head.consumed))
+        # What it had before a restart is not known, and is taken to be what it has now.
+        unknown_s = max(owner.known_since - lane.head.job.submitted, 0) if owner.known_since else 0
+        unknown = unknown_s * max(self.share(owner), self._had.get(owner, 0))
+        return self._waited_enough(lane, now - (owner.consumed - lane.head.consumed) - unknown)
 
     def _waited_enough(self, lane: Lane, now: float) -> bool:
         return now - lane.head.since >= self._patience(lane)

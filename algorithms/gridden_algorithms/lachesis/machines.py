@@ -12,11 +12,11 @@ from itertools import takewhile
 
 from gridden_algorithms.base import Job, Spot, Totals, may_take
 from gridden_algorithms.calls import Part
-from gridden_algorithms.fitting import Draft, View, fill, first_fit, free, lacks_envsoft, room
+from gridden_algorithms.fitting import Draft, View, fill, first_fit, free, lacks_envsoft
 from gridden_algorithms.lachesis.fragments import Ask, Cards, Fragments, ask_of
 from gridden_core import limits
 from gridden_core.protocol import Host
-from gridden_core.resources import ANY, WHOLE, Pool, millionths
+from gridden_core.resources import ANY, WHOLE, Pool, millionths, room_for
 
 RANKINGS = 512
 
@@ -126,7 +126,9 @@ class Machines:
             else:
                 kinds = [(model.empty, model.empty, model.count) for model in self._models.values()]
             rooms = (
-                n * room(part.resources, free(empty)) for h, empty, n in kinds if may_take(h, job.group, part)
+                n * room_for(part.resources, free(empty))
+                for h, empty, n in kinds
+                if may_take(h, job.group, part)
             )
             if sum(rooms) < part.count:
                 return False
@@ -148,7 +150,7 @@ class Machines:
         """Enough of the best machines, or none."""
         part, chosen, found = job.parts[0], [], 0
         for host in self._best_first(job.group, part):
-            if tasks := room(part.resources, view(host)):
+            if tasks := room_for(part.resources, view(host)):
                 chosen.append(host)
                 found += tasks
                 if found >= part.count:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from gridden_algorithms.base import Algorithm, Job
 from gridden_algorithms.calls import Part
-from gridden_algorithms.fitting import Draft, free, room, suitable
+from gridden_algorithms.fitting import Draft, free, suitable
 from gridden_algorithms.lachesis.group import Group
 from gridden_core.placement import mismatch
 from gridden_core.protocol import Host, Product
-from gridden_core.resources import Pool, add, with_ids
+from gridden_core.resources import Pool, add, room_for, with_ids
 
 LOOKAHEAD = 1000  # waiting jobs
 NOTICE_S = 2  # an idle machine is kept until so shortly before its next unit of rent
@@ -85,19 +85,19 @@ class Renter:
         sample = self._sample.get(product.id)
         if part.ip or (sample and mismatch(sample, job.group, part)):
             return 0
-        return min(LOOKAHEAD, room(part.resources, Pool(with_ids(product.resources)).free))
+        return min(LOOKAHEAD, room_for(part.resources, Pool(with_ids(product.resources)).free))
 
     def _openings(self, job: Job, part: Part, group: Group) -> list[float]:
         """In how many seconds there will be room for each further task, on the machines that there are."""
         now, future = self._cluster.now, Draft()
         hosts = suitable(job, part, group.machines.hosts)
-        rooms = {host: min(LOOKAHEAD, room(part.resources, free(host))) for host in hosts}
+        rooms = {host: min(LOOKAHEAD, room_for(part.resources, free(host))) for host in hosts}
         openings = [0.0] * sum(rooms.values())
         for end, running in group.endings.in_order(now):
             for host, resources in running.tasks.values():
                 if host in rooms:
                     add(future[host], resources, 1)
-                    before, rooms[host] = rooms[host], min(LOOKAHEAD, room(part.resources, future[host]))
+                    before, rooms[host] = rooms[host], min(LOOKAHEAD, room_for(part.resources, future[host]))
                     openings += [end - now] * (rooms[host] - before)
         return openings
 

@@ -16,7 +16,7 @@ from gridden_core.errors import GriddenError, hint
 _SECTIONS = {
     "Jobs": {
         "submit": "submit run",
-        "jobs": "wait jobs job tasks logs why stop retry renice update",
+        "jobs": "wait jobs job tasks logs why stop retry renice update release",
         "grid": "grid",
     },
     "The cluster": {

@@ -8,12 +8,13 @@ from typing import Any
 
 import click
 
-from gridden.options import request
+from gridden.cli import show
+from gridden.parts import request
 from gridden_core import daemon, files, jobs, keys, limits, wire
 from gridden_core.errors import BadInput, hint
 from gridden_core.jobs import require
 from gridden_core.resources import ANY, Triple, with_ids
-from gridden_core.units import format_pairs, parse_pairs, parse_size, parse_time
+from gridden_core.units import format_pairs, parse_pairs, parse_size, parse_time, plural
 
 _PATH = click.Path(path_type=Path, resolve_path=True, readable=False)
 
@@ -97,9 +98,25 @@ def restore(file: Path, state: Path) -> None:
     Example:
       gridden restore gridden.backup --state /var/lib/gridden/master
     """
-    from gridden_master.startup import restore
+    from gridden_master.restore import restore
 
-    restore(file, state)
+    done = restore(file, state)
+    held = ", ".join(map(jobs.job_id, done.held[:20])) + (", ..." if done.held[20:] else "")
+    show.lines(
+        [
+            f"Restored a backup from about {show.moment(done.taken)}."
+            if done.taken
+            else "Restored a backup.",
+            "It cannot know which jobs were submitted, run or stopped since, nor which keys were added or revoked.",
+            f"New jobs are numbered from {jobs.job_id(done.next_job)}, so that no id is used twice.",
+            "Tasks that still run are left to finish.",
+            f"{plural(len(done.held), 'job')} had not ended, and may have run since{held and ': '}{held}.",
+            "Those are held until an admin runs `gridden release JOB` or `gridden stop JOB`.",
+            "These keys are valid. Revoke again any that was revoked since, with `gridden key revoke NAME`:",
+        ]
+    )
+    keys = sorted(done.keys, key=lambda key: (key.role, key.name))
+    show.table(("NAME", "ROLE", "ADDED"), [(key.name, key.role, show.moment(key.added)) for key in keys])
 
 
 @click.command()

@@ -6,9 +6,10 @@ import click
 
 from gridden.cli import show
 from gridden.client import Client
+from gridden.job import Job
 from gridden.summaries import asked_and_used, elapsed
 from gridden_core.errors import BadInput, GriddenError
-from gridden_core.jobs import STATES, job_number
+from gridden_core.jobs import STATES, job_number, require
 from gridden_core.records import TaskInfo
 from gridden_core.resources import describe
 from gridden_core.units import format_size, format_time, parse_time, plural
@@ -89,7 +90,7 @@ def jobs(state: str | None, owner: str | None, everything: bool, limit: int | No
             i.id,
             i.name[:40],
             i.owner,
-            i.state,
+            f"{i.state} (held)" if i.held and not i.ended else i.state,
             show.counts(i.counts),
             i.nice,
             show.moment(i.submitted),
@@ -104,15 +105,42 @@ def jobs(state: str | None, owner: str | None, everything: bool, limit: int | No
 
 @show.command()
 @_job
+@click.option("--events", is_flag=True, help="Tell its story: submitted, placed, started, stopped, ended.")
+@click.option(
+    "--task", type=click.IntRange(0), metavar="INDEX", help="With --events: only this task's attempts."
+)
 @show.json_option
-def job(job_id: str, json: bool) -> None:
+def job(job_id: str, events: bool, task: int | None, json: bool) -> None:
     """Show one job, with what it asked for beside what it used.
 
     \b
-    Example:
+    Examples:
       gridden job 12
+      gridden job 12 --events --task 7
     """
+    require(events or task is None, "--task goes with --events; `gridden tasks` lists a job's tasks")
     handle = show.client().job(job_id)
+    if events:
+        _tell_story(handle, task, json)
+    else:
+        _describe(handle, json)
+
+
+def _tell_story(handle: Job, task: int | None, json: bool) -> None:
+    story = handle.events(task)
+    if json:
+        show.as_json(story.events)
+    else:
+        rows = [
+            (show.moment(it.time), it.event, it.task, it.attempt, it.machine, it.by, it.detail)
+            for it in story.events
+        ]
+        show.table(("TIME", "EVENT", "TASK", "ATTEMPT", "MACHINE", "BY", "DETAIL"), rows)
+    if not story.complete:
+        show.say(f"{handle.id} has more attempts than are shown; --task INDEX tells those of one task")
+
+
+def _describe(handle: Job, json: bool) -> None:
     info = handle.info()
     if json:
         show.as_json(info)
@@ -278,3 +306,25 @@ def update(job_id: str, time_limit: str | None, max_running: int | None, max_fai
     if (time_limit, max_running, max_failures) == (None, None, None):
         raise BadInput("there is nothing to change; give --time-limit, --max-running or --max-failures")
     show.client().job(job_id).update(None, time_limit, max_running, max_failures)
+
+
+@show.command()
+@click.argument("job_ids", metavar="[JOB]...", nargs=-1, shell_complete=_complete)
+@click.option("--all", "everything", is_flag=True, help="Every job that is held.")
+def release(job_ids: tuple[str, ...], everything: bool) -> int:
+    """Let jobs that are held since a restore go on. For admins.
+
+    Their waiting tasks may have run after the backup was taken, and will then run again.
+
+    \b
+    Example:
+      gridden release J.12 J.13
+    """
+    require(bool(job_ids) != everything, "name the jobs to release, or give --all")
+    released = show.client().release(job_ids or None)
+    show.say(f"released {plural(len(released.jobs), 'job')}")
+    for job_id in released.still_held:
+        show.say(
+            f"{job_id} stays held: tasks of it from before the restore still run; wait for them, or stop it"
+        )
+    return int(bool(released.still_held))

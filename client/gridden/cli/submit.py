@@ -6,9 +6,9 @@ from typing import Any
 import click
 
 from gridden.cli import job_options, show
-from gridden.client import local_cluster
 from gridden.job import Job
 from gridden.options import job_spec
+from gridden.throwaway import local_cluster
 from gridden_core.errors import GriddenError
 
 _EXIT_CODES = {"timeout": 124, "oom": 128 + signal.SIGKILL, "stopped": 128 + signal.SIGTERM}
@@ -51,8 +51,8 @@ def run(command: tuple[str, ...], local: bool, **given: Any) -> int:
             signal.signal(number, signal.default_int_handler)
     with local_cluster() if local else show.client() as client:
         (job,) = client.submit_many([spec])
-        if local and "will wait" in job.warning:
-            raise GriddenError(job.warning.replace("will wait", "cannot run on this host", 1))
+        if local and job.obstacle:
+            raise GriddenError(f"{job.id} cannot run on this host: {job.obstacle}")
         from gridden.cli import progress
 
         with progress.stopped_on_interrupt(job):

@@ -1,5 +1,4 @@
-"""The cluster as pure data and functions: no socket, clock or database.
+"""The cluster as pure data and functions, with no socket, clock or database.
 
-The shell sets `cluster.now`, calls a function for each event, and then `settle`. It saves `cluster.changes`
-before it sends any order or reply.
+`reactor.apply(state, event)` is the only way in. docs/architecture.md explains the terms.
 """

@@ -1,78 +1,97 @@
-"""What a machine is told about a slot and its tasks: the command and the environment."""
+"""What a machine is told about the attempts that it is to run: the command and the environment."""
+
+from msgspec.structs import replace
 
 from gridden_core.jobs import pack_env
-from gridden_core.orders import Launch
+from gridden_core.orders import Assignment, Batch, Grant, Launch, Start
 from gridden_core.resources import CORE, total
 from gridden_core.wire import join_address
-from gridden_master.model.state import Cluster, Job, Slot
+from gridden_master.model.state import Allocation, Attempt, Job, State
 
 _LONGEST_HOSTS = 100_000  # Linux refuses a longer variable
 
 
-def launch(cluster: Cluster, slot: Slot, gang: dict[str, str]) -> Launch:
-    job, spec = slot.job, slot.job.spec
-    part = spec.parts[slot.part]
-    cpus = total(slot.resources, "CPU") / CORE
-    env = {
-        "GRIDDEN_JOBID": job.info.id,
-        "GRIDDEN_MACHINE": slot.machine.name,
-        "GRIDDEN_CPUS": f"{round(cpus, 3):g}",
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": _cuda_names(slot),
-    }
-    for number, port in enumerate(ids(slot, "PORT")):
-        env.setdefault("PORT", port)
-        env[f"PORT{number}"] = port
-    if job.info.kind in ("task", "gang"):
-        env |= (gang or gang_env([slot])) | {"GRIDDEN_RANK": str(slot.rank)}
-    own = {name.encode(): value.encode() for name, value in env.items()}
-    grid = cluster.grids.get(job.progress.grid or "")
-    if job.step:
-        own |= job.step.shared_env()
-    elif grid:
-        own[b"GRIDDEN_GRID"] = grid.record.name.encode()
-    return Launch(
-        job=job.number,
-        folder=job.progress.folder,
-        owner=job.info.owner,
-        argv=part.argv,
-        cwd=spec.cwd,
-        env=spec.env + b"\0" + pack_env(own),
-        umask=spec.umask,
-        stdin=spec.stdin,
-        stdin_data=grid.summary() if grid and grid.record.post and grid.record.job == job.number else None,
-        time_limit_s=job.time_limit_s(part),
-        grace_s=spec.grace_s,
-        cpus=cpus,
-        mem_mib=total(slot.resources, "MEM"),
+def send(state: State, attempts: list[Attempt]) -> None:
+    """They are of one job and one allocation. What the runner has from the last time is left out."""
+    allocation, job = attempts[0].allocation, attempts[0].task.job
+    kind, last, session = job.kind, allocation.launch, allocation.machine.session
+    launch = allocation.launch = _launch(state, job, kind.part_of(attempts[0].task.index))
+    assignments = [
+        Assignment(
+            it.serial, it.task.index, it.number, kind.pausable(it.task), kind.variables(state, it.task)
+        )
+        for it in attempts
+    ]
+    batch = Batch(allocation.number, None if last else _grant(allocation), assignments, allocation.returned)
+    news = (
+        None if launch is last else replace(launch, env=None) if last and last.env is launch.env else launch
+    )
+    orders = state.effects.orders.get(session) if session else None
+    # A machine's share of a gang, or of an array, gets the command and the environment once.
+    if orders and isinstance(orders[-1], Start) and orders[-1].launch is news:
+        orders[-1].batches.append(batch)
+    else:
+        state.order(allocation.machine, Start(news, [batch]))
+
+
+def roster(allocations: list[Allocation]) -> bytes:
+    """From a gang's allocations in the order of their ranks."""
+    ips = [allocation.machine.record.description.ip for allocation in allocations]
+    hosts = ",".join(ips)
+    return _pack(
+        {
+            "GRIDDEN_SIZE": str(len(allocations)),
+            "GRIDDEN_HOSTS": hosts if len(hosts) < _LONGEST_HOSTS else ",".join(dict.fromkeys(ips)),
+            "GRIDDEN_LEADER": address(allocations[0]),
+        }
     )
 
 
-def _cuda_names(slot: Slot) -> str:
-    names = {gpu.id: gpu.cuda_name for gpu in slot.machine.beat.gpus}
-    return ",".join(names.get(id_) or id_ for id_ in dict.fromkeys(ids(slot, "GPU")))
+def ids(allocation: Allocation, kind: str) -> list[str]:
+    return [id_ for its_kind, id_, _ in allocation.resources if its_kind == kind]
 
 
-def gang_env(slots: list[Slot]) -> dict[str, str]:
-    """From a gang's slots in rank order."""
-    hosts = ",".join(slot.machine.record.description.ip for slot in slots)
-    return {
-        "GRIDDEN_SIZE": str(len(slots)),
-        "GRIDDEN_HOSTS": hosts if len(hosts) < _LONGEST_HOSTS else ",".join(dict.fromkeys(hosts.split(","))),
-        "GRIDDEN_LEADER": address(slots[0]),
-    }
-
-
-def task_env(job: Job, index: int) -> bytes:
-    if job.step:
-        return pack_env(job.step.env(index))
-    return b"" if job.items is None else b"GRIDDEN_ITEM=" + job.items[index - 1]
-
-
-def ids(slot: Slot, kind: str) -> list[str]:
-    return [id_ for its_kind, id_, _ in slot.resources if its_kind == kind]
-
-
-def address(slot: Slot) -> str:
-    ip, ports = slot.machine.record.description.ip, ids(slot, "PORT")
+def address(allocation: Allocation) -> str:
+    ip, ports = allocation.machine.record.description.ip, ids(allocation, "PORT")
     return join_address(ip, ports[0]) if ports else ip
+
+
+def _launch(state: State, job: Job, part_number: int) -> Launch:
+    if part_number not in job.launches:
+        spec, part = job.spec, job.spec.parts[part_number]
+        job.launches[part_number] = Launch(
+            job=job.number,
+            folder=job.facts.folder,
+            owner=job.facts.owner,
+            argv=part.argv,
+            cwd=spec.cwd,
+            env=job.environment.packed,
+            variables=spec.variables + b"\0" + job.kind.shared_variables(),
+            umask=spec.umask,
+            stdin=spec.stdin,
+            stdin_data=job.kind.standard_input(state),
+            time_limit_s=job.time_limit_s(part),
+            grace_s=spec.grace_s,
+        )
+    return job.launches[part_number]
+
+
+def _grant(allocation: Allocation) -> Grant:
+    names = {gpu.id: gpu.cuda_name for gpu in allocation.machine.beat.gpus}
+    cards = dict.fromkeys(ids(allocation, "GPU"))
+    variables = {
+        "GRIDDEN_MACHINE": allocation.machine.name,
+        "GRIDDEN_CPUS": f"{round(total(allocation.resources, 'CPU') / CORE, 3):g}",
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        "CUDA_VISIBLE_DEVICES": ",".join(names.get(id_) or id_ for id_ in cards),
+    }
+    for number, port in enumerate(ids(allocation, "PORT")):
+        variables.setdefault("PORT", port)
+        variables[f"PORT{number}"] = port
+    return Grant(
+        allocation.resources, _pack(variables) + allocation.offer.job.kind.rank_variables(allocation)
+    )
+
+
+def _pack(variables: dict[str, str]) -> bytes:
+    return pack_env({name.encode(): value.encode() for name, value in variables.items()})

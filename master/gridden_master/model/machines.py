@@ -1,32 +1,170 @@
-"""A machine's state, and what the algorithm is told of it."""
-
-from dataclasses import replace
+"""A machine's life: described, drained, away, lost, removed; and what the algorithm is told of it."""
 
 from gridden_core import protocol
-from gridden_core.errors import BadInput
-from gridden_core.orders import Description
+from gridden_core.errors import BadInput, NotFound, hint
+from gridden_core.orders import Description, Dismiss, Running
 from gridden_core.protocol import Host
 from gridden_core.units import format_time, plural
-from gridden_master.model import bids, grids, tasks
-from gridden_master.model.state import Cluster, Machine
-from gridden_master.model.stored import MachineRecord
+from gridden_master.model import allocations, attempts, changes, events, offers
+from gridden_master.model.records import MachineRecord
+from gridden_master.model.state import AllocationPhase, AttemptPhase, Machine, State
 
 LOAD_EVERY_S = 30
 
+_LISTED = "; `gridden machines` lists them"
 
-def condition(cluster: Cluster, machine: Machine) -> tuple[str, str]:
+
+def find(state: State, name: str, group: str | None = None) -> Machine:
+    """By name or by address. Of several at one address, one of this group is preferred."""
+    if name in state.machines:
+        return state.machines[name]
+    if there := [machine for machine in state.machines.values() if machine.record.description.ip == name]:
+        return min(there, key=lambda machine: (machine.host.group != group, machine.name))
+    raise NotFound(f"there is no machine {name}{hint(name, state.machines) or _LISTED}")
+
+
+def task_count(machine: Machine) -> int:
+    return sum(it.idle_until is None for it in machine.allocations.values()) + len(machine.record.survivors)
+
+
+def condition(state: State, machine: Machine) -> tuple[str, str]:
     """Its state and the reason."""
-    if not machine.connected:
-        silent = f"its agent has not been heard for {format_time(round(cluster.now - machine.heard))}"
-        return "unreachable", silent + (", so its tasks count as lost" if machine.lost else "")
+    if not machine.session:
+        silence = f"its agent has not been heard for {format_time(round(state.now - machine.heard))}"
+        return "unreachable", (machine.refusal or silence) + (
+            ", so its tasks count as lost" if machine.lost else ""
+        )
     if reason := _sickness(machine):
         return "sick", reason
-    if machine.record.draining:
-        return (
-            "draining",
-            f"{plural(len(machine.slots), 'task')} left" if machine.slots else "no task is left",
-        )
+    if _is_draining(machine):
+        left = f"{plural(count, 'task')} left" if (count := task_count(machine)) else "no task is left"
+        upgrade = "its runner is of an earlier release, and gives way after its last task; "
+        return "draining", (upgrade if machine.record.description.upgrading else "") + left
     return "ready", ""
+
+
+def add(state: State, record: MachineRecord) -> Machine:
+    host = state.hosts[record.label] = Host(record.label, record.name, "", healthy=False)
+    machine = state.machines[record.name] = Machine(record, host, state.now)
+    for survivor in record.survivors:
+        host.pool.book(survivor.resources)
+    _apply_description(state, machine)
+    return machine
+
+
+def describe(state: State, name: str, description: Description) -> Machine:
+    description.check()
+    machine = state.machines.get(name)
+    if machine is None:
+        changes.add_machine(
+            state, record := MachineRecord(name, _label(state, name, description.ip), description)
+        )
+        machine = add(state, record)
+        _offer_afresh(state, name)
+    elif (old := machine.record.description) != description:
+        if old.ip != description.ip and not machine.allocations:
+            _forget_label(state, machine)
+            machine.host.ip = _label(state, name, description.ip)
+            state.hosts[machine.host.ip] = machine.host
+        changes.set_machine(state, machine, description=description, label=machine.host.ip)
+        _apply_description(state, machine)
+        if (old.ip, old.group) != (description.ip, description.group):
+            _offer_afresh(state, name)
+        refresh(state, machine)
+    return machine
+
+
+def refresh(state: State, machine: Machine) -> None:
+    """Tell the algorithm if its health has changed, and now and then its load."""
+    host, calls = machine.host, state.effects.calls
+    was_healthy, was_workable, mon = host.healthy, host.workable, host.mon
+    host.workable = not _is_draining(machine)
+    # One that drains counts as unhealthy too, since AntDen's own algorithm does not look at `workable`.
+    host.healthy = host.workable and machine.session is not None and not _sickness(machine)
+    if state.now - machine.told_load >= LOAD_EVERY_S:
+        host.mon, machine.told_load = {"MEM": machine.beat.free_mem_mib, "load": machine.beat.load}, state.now
+    if (host.healthy, host.mon) != (was_healthy, mon):
+        calls.append(protocol.call("setMachineAttr", host.ip, "mon", protocol.mon(host)))
+    if host.workable != was_workable:
+        calls.append(protocol.call("setMachineAttr", host.ip, "workable", int(host.workable)))
+    if (host.healthy, host.workable) != (was_healthy, was_workable):
+        state.machines_version += 1
+        now, reason = condition(state, machine)
+        state.effects.log.append(f"{machine.name} is {now}{reason and ': '}{reason}")
+
+
+def set_survivors(state: State, machine: Machine, survivors: tuple[Running, ...]) -> None:
+    if survivors != machine.record.survivors:
+        for survivor in machine.record.survivors:
+            machine.host.pool.release(survivor.resources)
+        for survivor in survivors:
+            machine.host.pool.book(survivor.resources)
+        changes.set_machine(state, machine, survivors=survivors)
+        allocations.tell_resources(state, machine)
+
+
+def drain(state: State, event: events.Drained) -> None:
+    machine = state.machines[event.machine]
+    changes.set_machine(state, machine, draining=event.draining)
+    if not event.draining:
+        machine.aside = None
+    refresh(state, machine)
+
+
+def disconnect(state: State, machine: Machine) -> None:
+    if machine.session:
+        del state.sessions[machine.name]
+    machine.session, machine.switch_ordered, machine.routes = None, False, None
+    for allocation in machine.allocations.values():
+        allocations.close(state, allocation)
+    refresh(state, machine)
+
+
+def lose(state: State, machine: Machine, reason: str, for_good: bool = False) -> None:
+    """An attempt that would be replaced is only missing until it is, since its machine may come back."""
+    disconnect(state, machine)
+    machine.lost = True
+    state.effects.log.append(reason)
+    for allocation in machine.allocations.values():
+        for attempt in list(allocation.attempts.values()):
+            task = attempt.task
+            if for_good or task.job.status.stop or not task.job.kind.replaceable(task):
+                attempts.lose(state, attempt, reason)
+            elif attempt.phase is not AttemptPhase.MISSING:
+                attempts.miss(state, attempt)
+        if allocation.phase is AllocationPhase.CLOSING:
+            allocations.move(state, allocation, AllocationPhase.MISSING)
+    tell_steps(state, machine)
+
+
+def tell_steps(state: State, machine: Machine) -> None:
+    for grid in state.grids.values():
+        if job := state.jobs.get(grid.record.job or 0):
+            job.kind.machine_changed(state, machine.name)
+
+
+def remove(state: State, event: events.MachineRemoved) -> None:
+    machine = state.machines[event.machine]
+    if (count := task_count(machine)) and machine.session and not event.force:
+        raise BadInput(
+            f"{machine.name} still runs {plural(count, 'task')}; drain it and wait, or add --force"
+        )
+    state.order(machine, Dismiss(dismissal(machine.name)))
+    lose(state, machine, f"{machine.name} was removed", for_good=True)
+    state.sessions.pop(machine.name, None)
+    for allocation in list(machine.allocations.values()):
+        allocations.release(state, allocation)
+    _forget_label(state, machine)
+    changes.remove_machine(state, machine)
+    _offer_afresh(state, machine.name)
+
+
+def dismissal(name: str) -> str:
+    return f"an admin has removed {name}; restart this agent to join again"
+
+
+def _is_draining(machine: Machine) -> bool:
+    return machine.record.draining or machine.record.description.upgrading
 
 
 def _sickness(machine: Machine) -> str:
@@ -35,125 +173,29 @@ def _sickness(machine: Machine) -> str:
     return machine.record.description.sick or (machine.aside.reason if machine.aside else "")
 
 
-def add(cluster: Cluster, record: MachineRecord) -> Machine:
-    host = Host(record.label, record.name, "", healthy=False)
-    machine = cluster.machines[record.name] = Machine(record, host, cluster.now)
-    cluster.hosts[record.label] = host
-    _apply_description(cluster, machine)
-    return machine
+def _forget_label(state: State, machine: Machine) -> None:
+    del state.hosts[machine.host.ip]
+    state.effects.calls.append(protocol.call("delMachine", machine.host.ip))
+    state.machines_version += 1
 
 
-def describe(cluster: Cluster, name: str, description: Description) -> Machine:
-    description.check()
-    machine = cluster.machines.get(name)
-    if machine and machine.record.description == description:
-        return machine
-    if machine is None:
-        machine = add(cluster, MachineRecord(name, _label(cluster, name, description.ip), description))
-        _offer_afresh(cluster, name)
-    else:
-        old, machine.record.description = machine.record.description, description
-        if old.ip != description.ip and not machine.slots:
-            _forget_label(cluster, machine)
-            machine.record.label = machine.host.ip = _label(cluster, name, description.ip)
-            cluster.hosts[machine.host.ip] = machine.host
-        _apply_description(cluster, machine)
-        if (old.ip, old.group) != (description.ip, description.group):
-            _offer_afresh(cluster, name)
-    cluster.changes.machines[name] = machine.record
-    refresh(cluster, machine)
-    return machine
+def _label(state: State, name: str, ip: str) -> str:
+    return f"{ip}#{name}" if ip in state.hosts else ip
 
 
-def refresh(cluster: Cluster, machine: Machine) -> None:
-    """Tell the algorithm if its health has changed, and now and then its load."""
-    host, beat = machine.host, machine.beat
-    before = replace(host)
-    host.healthy, host.workable = machine.connected and not _sickness(machine), not machine.record.draining
-    if cluster.now - machine.told_load >= LOAD_EVERY_S:
-        host.mon, machine.told_load = {"MEM": beat.free_mem_mib, "load": beat.load}, cluster.now
-    if (host.healthy, host.mon) != (before.healthy, before.mon):
-        cluster.calls.append(protocol.call("setMachineAttr", host.ip, "mon", protocol.mon(host)))
-    if host.workable != before.workable:
-        cluster.calls.append(protocol.call("setMachineAttr", host.ip, "workable", int(host.workable)))
-    if (host.healthy, host.workable) != (before.healthy, before.workable):
-        cluster.overtaken = cluster.routes_changed = True
-        state, reason = condition(cluster, machine)
-        cluster.events.append(f"{machine.name} is {state}{reason and ': '}{reason}")
-
-
-def drain(cluster: Cluster, machine: Machine, draining: bool) -> None:
-    machine.record.draining = draining
-    if not draining:
-        machine.aside = None
-    cluster.changes.machines[machine.name] = machine.record
-    refresh(cluster, machine)
-
-
-def disconnect(cluster: Cluster, machine: Machine) -> None:
-    if machine.session:
-        cluster.orders.pop(machine.session, None)
-    machine.session, machine.switching, machine.routes = None, False, None
-    for slot in machine.slots.values():
-        slot.closing = True
-        cluster.hungry[slot] = None
-        if slot.job.gang and slot.renewed is None:
-            tasks.kill_all(cluster, slot.job)
-    refresh(cluster, machine)
-
-
-def lose(cluster: Cluster, machine: Machine, reason: str) -> None:
-    disconnect(cluster, machine)
-    machine.lost = True
-    cluster.events.append(reason)
-    for slot in machine.slots.values():
-        for task in list(slot.tasks.values()):
-            tasks.lose(cluster, slot, task, reason)
-    for job in cluster.jobs.values():
-        if job.step:
-            grids.give_up_on_unusable(cluster, job)
-
-
-def remove(cluster: Cluster, machine: Machine, force: bool) -> None:
-    """The caller settles between this and `forget`, so that its slots are given back first."""
-    if machine.slots and machine.connected and not force:
-        raise BadInput(
-            f"{machine.name} still runs {plural(len(machine.slots), 'task')}; drain it and wait, or add --force"
-        )
-    if machine.session:
-        cluster.dismissed.add(machine.session.number)
-    lose(cluster, machine, f"{machine.name} was removed")
-
-
-def forget(cluster: Cluster, machine: Machine) -> None:
-    _forget_label(cluster, machine)
-    del cluster.machines[machine.name]
-    cluster.changes.machines[machine.name] = None
-    _offer_afresh(cluster, machine.name)
-
-
-def _forget_label(cluster: Cluster, machine: Machine) -> None:
-    del cluster.hosts[machine.host.ip]
-    cluster.calls.append(protocol.call("delMachine", machine.host.ip))
-    cluster.overtaken = True
-
-
-def _label(cluster: Cluster, name: str, ip: str) -> str:
-    return f"{ip}#{name}" if ip in cluster.hosts else ip
-
-
-def _apply_description(cluster: Cluster, machine: Machine) -> None:
+def _apply_description(state: State, machine: Machine) -> None:
     host, description = machine.host, machine.record.description
     host.group, host.roles, host.switchable = description.group, description.roles, description.switchable
     host.envhard, host.envsoft = description.envhard, description.envsoft
-    host.workable = not machine.record.draining
+    host.workable = not _is_draining(machine)
     host.pool.resize(description.resources)
-    cluster.calls += [protocol.set_machine(host), protocol.set_resource(host)]
-    cluster.overtaken = cluster.routes_changed = True
+    state.effects.calls.append(protocol.set_machine(host))
+    allocations.tell_resources(state, machine)
+    state.agenda.add(state.ingress)
 
 
-def _offer_afresh(cluster: Cluster, name: str) -> None:
-    """Bids that are pinned to this machine hold its old label and group."""
-    for bid in list(cluster.bids.values()):
-        if bid.lane.machine == name or any(part.on == name for part in bid.lane.job.spec.parts):
-            bids.withdraw(cluster, bid)
+def _offer_afresh(state: State, name: str) -> None:
+    """Offers that are pinned to this machine hold its old label and group."""
+    for offer in list(state.offers.values()):
+        if offer.queue.node == name or any(part.on == name for part in offer.job.spec.parts):
+            offers.withdraw(state, offer)

@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from gridden_core.grid import GOOD, INFO_VALUES, TOO_MANY_ERRORS, Row, StepOutcome, Subjob
-from gridden_master.model.stored import GridRecord, StepRecord, Task
+from gridden_master.model.records import LOST, GridRecord, Outcome, StepRecord
 
 READY = Subjob()
 SKIPPED = Subjob("noexec", result="skipped")  # because of an earlier step
@@ -62,9 +62,9 @@ class Step:
             return (node,)
         return self.grid.rows[index - 1].nodes or ANYWHERE
 
-    def shared_env(self) -> dict[bytes, bytes]:
-        names = {b"GRIDDEN_GRID": self.grid.record.name.encode(), b"GRIDDEN_STEP": self.record.name.encode()}
-        return dict.fromkeys(_INFO, b"") | names
+    @staticmethod
+    def shared_env(grid: str, step: str) -> dict[bytes, bytes]:
+        return dict.fromkeys(_INFO, b"") | {b"GRIDDEN_GRID": grid.encode(), b"GRIDDEN_STEP": step.encode()}
 
     def env(self, index: int) -> dict[bytes, bytes]:
         row = self.grid.rows[index - 1]
@@ -75,18 +75,19 @@ class Step:
             env[b"GRIDDEN_PREVIOUS_EXIT"] = b"" if code is None else b"%d" % code
         return env
 
-    def judge(self, task: Task, job: str) -> Subjob:
-        code = exit_code(task.result)
-        if task.state == "waiting":
+    def judge(self, index: int, state: str, outcome: Outcome | None, node: str | None, job: str) -> Subjob:
+        """The subjob of a task in this state. One that failed on no node could not be run."""
+        code = outcome.exit_code if outcome else None
+        if state == "waiting":
             return READY
-        if task.state == "success":
-            warned = (code or 0) > self.record.rules.warn_above or self.inherited(task.index) == "warning"
+        if state == "success":
+            warned = (code or 0) > self.record.rules.warn_above or self.inherited(index) == "warning"
             state = "warning" if warned else "normal"
-        elif task.state == "failed":
-            state = "unknown" if task.result == "lost" else "noexec" if task.message == NO_NODE else "error"
-        else:
-            state = "cancel" if task.state == "stopped" else "running"
-        return Subjob(state, task.machine, code, job, task.result)
+        elif state == "failed":
+            state = "unknown" if outcome == LOST else "error" if node else "noexec"
+        elif state == "stopped":
+            state = "cancel"
+        return Subjob(state, node, code, job, str(outcome) if outcome else None)
 
     def outcome(self) -> StepOutcome:
         rules, counts = self.record.rules, +self.counts
@@ -101,7 +102,3 @@ class Step:
         else:
             code = 0
         return StepOutcome(code, counts)
-
-
-def exit_code(result: str | None) -> int | None:
-    return int(result[5:]) if result and result.startswith("exit:") and result[5:].isdecimal() else None

@@ -1,33 +1,32 @@
 """Which tasks answer under which domain, and the machines that must know."""
 
-from gridden_core.jobs import Ingress
+from gridden_core import jobs
 from gridden_core.orders import Serve
 from gridden_core.records import Route
 from gridden_master.model import launch
-from gridden_master.model.state import Cluster
+from gridden_master.model.state import Ingress, State
 
 
-def routes(cluster: Cluster) -> list[Route]:
-    found: dict[tuple[str, Ingress], Route] = {}
-    for job in cluster.ingress_jobs:
-        info = job.info
-        for slot in job.slots.values():
-            if (ingress := job.spec.parts[slot.part].ingress) and slot.tasks:
-                blank = Route(ingress.domain, ingress.location, info.group, info.owner, [], [])
-                route = found.setdefault((info.group, ingress), blank)
-                route.jobs = list(dict.fromkeys([*route.jobs, info.id]))
-                route.backends.append(launch.address(slot))
+def routes(state: State) -> list[Route]:
+    found: dict[tuple[str, jobs.Ingress], Route] = {}
+    for job in state.ingress.jobs:
+        for task in job.tasks.values():
+            ingress = job.spec.parts[job.kind.part_of(task.index)].ingress
+            if ingress and task.attempt and task.state == "running":
+                blank = Route(ingress.domain, ingress.location, job.facts.group, job.facts.owner, [], [])
+                route = found.setdefault((job.facts.group, ingress), blank)
+                route.jobs += [] if job.id in route.jobs[-1:] else [job.id]
+                route.backends.append(launch.address(task.attempt.allocation))
     for route in found.values():
         route.backends.sort()
     return [found[key] for key in sorted(found)]
 
 
-def publish(cluster: Cluster) -> None:
-    cluster.routes_changed = False
-    doors = [machine for machine in cluster.machines.values() if "ingress" in machine.host.roles]
-    current = routes(cluster) if doors else []
+def publish(state: State, _: Ingress) -> None:
+    doors = [machine for machine in state.machines.values() if "ingress" in machine.host.roles]
+    current = routes(state) if doors else []
     for machine in doors:
         its = [route for route in current if route.group == machine.host.group]
-        if machine.connected and its != machine.routes:
+        if machine.session and its != machine.routes:
             machine.routes = its
-            cluster.order(machine, Serve(its))
+            state.order(machine, Serve(its))

@@ -3,129 +3,203 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING, ClassVar, Protocol
+from weakref import WeakValueDictionary
 
-from gridden_core import indexes
-from gridden_core.grid import Row, Subjob
+from sortedcontainers import SortedList
+
+from gridden_core import protocol
+from gridden_core.errors import GriddenError
 from gridden_core.indexes import Ranges
-from gridden_core.jobs import JobSpec, Part
-from gridden_core.orders import Beat, Key, Order
-from gridden_core.protocol import Call, Host, Offer
-from gridden_core.records import JobInfo, Route
+from gridden_core.jobs import JobSpec, Part, job_id
+from gridden_core.orders import Beat, Key, Launch, Order
+from gridden_core.protocol import Call, Demand, Host
+from gridden_core.records import KeyInfo, Route
 from gridden_core.resources import Triple
-from gridden_master.model.properties import Grid, Step
-from gridden_master.model.stored import MachineRecord, Progress, Task
+from gridden_master.model.properties import Grid
+from gridden_master.model.records import SUCCESS, Facts, MachineRecord, Outcome, Status, Stop, Tally
+from gridden_master.model.timers import Agenda
 
-NARROWEST = 4
+if TYPE_CHECKING:
+    from gridden_master.model.kinds.base import Kind
 
 
-def task_ranges(spec: JobSpec) -> Ranges:
-    if spec.array is not None:
-        return spec.array
-    return [
-        (1, sum(part.count for part in spec.parts) if spec.items is None else spec.items.count(b"\n") + 1, 1)
-    ]
+class Archive(Protocol):
+    """What is too large to hold, and is read as it is needed. The model only reads it."""
+
+    def unstarted(
+        self, job: int, ranges: Ranges, round_: int, cursor: int, start: int, limit: int
+    ) -> list[int]:
+        """From `start` on, the tasks that have no record, or that did not succeed in an earlier round."""
+
+    def attempts(self, job: int, index: int) -> int:
+        """How many of this task's have ended."""
+
+    def line(self, owner: str, token: str, index: int) -> bytes: ...
 
 
 @dataclass(eq=False)
+class Environment:
+    """Shared by all the jobs that have the same."""
+
+    packed: bytes
+
+
+@dataclass(eq=False, slots=True)
 class Job:
+    RANK: ClassVar[int] = 1
+
     number: int
-    spec: JobSpec
-    info: JobInfo
-    progress: Progress
-    tasks: dict[int, Task] = field(
-        default_factory=dict
-    )  # those with a record that have not ended; a gang's all
-    lanes: dict[int | str, Lane] = field(default_factory=dict)  # by part, or by machine for a grid step
-    slots: dict[int, Slot] = field(default_factory=dict)
-    unplaced: int = 0
-    scores: dict[str, list[int]] = field(default_factory=dict)  # machine -> successes, quick failures
-    relapses: Counter[str] = field(default_factory=Counter)  # by machine
-    step: Step | None = None
+    facts: Facts
+    status: Status
+    tally: Tally
+    spec: JobSpec  # without its environment
+    environment: Environment
+    ranges: Ranges
+    blockers: set[int]
+    unstarted: int  # tasks that wait, and are not in `tasks`
+    kind: Kind = field(init=False)
+    tasks: dict[int, Task] = field(default_factory=dict)  # those that have been taken, and have not ended
+    listed: bool = False  # nothing holds it, so its ready tasks are in their queues
+    queues: dict[Hashable, Queue] = field(default_factory=dict)  # those that it has to itself
+    allocations: dict[Allocation, None] = field(default_factory=dict)  # of those queues
+    offers: dict[Offer, None] = field(default_factory=dict)  # placed ones too
+    offers_made: int = 0
+    launches: dict[int, Launch] = field(default_factory=dict)  # by part
+    gpu_use: tuple[float, int] = (0, 0)  # the sum and count of readings that are not in the tally yet
 
     @property
-    def gang(self) -> bool:
-        return self.info.kind == "gang"
-
-    @property
-    def doomed(self) -> bool:
-        """Its running tasks are being stopped."""
-        return self.progress.halt is not None or (self.gang and self.info.counts["failed"] > 0)
-
-    @cached_property
-    def items(self) -> list[bytes] | None:
-        return None if self.spec.items is None else self.spec.items.split(b"\n")
-
-    @cached_property
-    def part_numbers(self) -> list[int]:
-        return [number for number, part in enumerate(self.spec.parts) for _ in range(part.count)]
-
-    def part_of(self, index: int) -> int:
-        return self.part_numbers[index - 1] if len(self.spec.parts) > 1 else 0
+    def id(self) -> str:
+        return job_id(self.number)
 
     def time_limit_s(self, part: Part) -> float | None:
-        return part.time_limit_s if self.progress.time_limit_s is None else self.progress.time_limit_s or None
+        return part.time_limit_s if self.status.time_limit_s is None else self.status.time_limit_s or None
 
 
 @dataclass(eq=False, slots=True)
-class Lane:
-    """Waiting tasks of one job that any slot placed for this lane can run. A gang's lane lists one entry."""
+class Task:
+    RANK: ClassVar[int] = 1
 
     job: Job
-    part: int = 0
-    machine: str | None = None
-    listed: dict[int, None] = field(default_factory=dict)  # taken from the end
-    fresh: Iterator[int] = field(default_factory=lambda: iter(()))
-    fresh_count: int = 0
-    bids: dict[str, Bid] = field(default_factory=dict)  # not placed yet
-    width: int = NARROWEST
-    freed: int = 0  # slots given back since the algorithm was last asked
-    detour: bool = False  # another machine could take what its blocked slots wait to run
-    task_s: float | None = None  # how long its tasks have lately taken
+    index: int
+    attempts: int  # that have ended
+    state: str = "waiting"
+    round: int = 0
+    failures: int = 0
+    attempt: Attempt | None = None  # the one that has not ended
+    machine: str | None = None  # of its latest attempt
+    outcome: Outcome | None = None  # once it has ended
+    note: str = ""  # why it ended, if not by an attempt
+    rest_until: float = 0
+
+
+class AttemptPhase(StrEnum):
+    QUEUED = auto()  # sent to the runner, behind another
+    RUNNING = auto()
+    STOPPING = auto()
+    MISSING = auto()  # its machine is lost; it goes on if that returns before it is replaced
+    ENDED = auto()
+    RETURNED = auto()  # it never started, and does not count
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    task: Task
+    allocation: Allocation
+    serial: int
+    number: int
+    placed: float
+    phase: AttemptPhase = AttemptPhase.QUEUED
+    started: float | None = None
+    stop: Stop | None = None
 
     @property
-    def size(self) -> int:
-        return len(self.listed) + self.fresh_count
-
-    def open_from(self, ranges: Ranges, cursor: int) -> None:
-        self.fresh, self.fresh_count = indexes.walk(ranges, cursor), indexes.size(ranges, cursor)
+    def key(self) -> Key:
+        return self.allocation.number, self.serial, self.number
 
 
-@dataclass(eq=False, slots=True)
-class Bid:
-    """What the algorithm sees as a job: a whole gang, or one slot of a lane."""
-
-    offer: Offer
-    lane: Lane
-    stopped: bool = False
+class AllocationPhase(StrEnum):
+    SWITCHING = auto()  # waits for its machine's envsoft
+    READY = auto()  # waits for its first attempt
+    OPEN = auto()  # takes further attempts
+    STALLED = auto()  # likewise, but none is queued behind the one that runs
+    CLOSING = auto()  # takes no more
+    MISSING = auto()  # its machine is lost
+    RELEASED = auto()
 
 
 @dataclass(eq=False, slots=True)
-class Slot:
-    """Booked resources on a machine, through which tasks run one after the other."""
+class Allocation:
+    """Booked resources on a machine, in which the tasks of a queue run one after the other."""
+
+    RANK: ClassVar[int] = 0
 
     number: int
-    bid: Bid
-    taskid: str
-    part: int
+    offer: Offer
+    queue: Queue
+    demand: Demand
+    rank: int  # in its gang
+    taskid: str  # the algorithm's name for it; empty if the algorithm was not told
     machine: Machine
     resources: list[Triple]
+    placed: float  # on the wall clock
     opened: float
-    rank: int = 0  # in its gang
-    tasks: dict[int, Task] = field(default_factory=dict)  # the first runs, the rest are queued behind it
-    renewed: float | None = None  # when its lease began; None until it has had a task
-    launched: bool = False  # the runner has its Launch
-    gated: bool = False  # waits for an envsoft switch
-    blocked: bool = False  # and before that, for tasks that need another value
-    closing: bool = False  # gets no more tasks
-    slow: bool = False  # nothing may be queued behind its running task
-    last_result: str = "exit:0"
+    phase: AllocationPhase
+    attempts: dict[int, Attempt] = field(default_factory=dict)  # by serial; the first runs
+    serial: int = 0  # of the last attempt that it was given
+    returned: int = 0
+    renewed: float = 0  # when its turn began
+    idle_until: float | None = None
+    launch: Launch | None = None  # the last that the runner was sent
+    last_outcome: Outcome = SUCCESS
 
     @property
     def job(self) -> Job:
-        return self.bid.lane.job
+        """Whose task runs in it, or else whom it was placed for."""
+        return next((attempt.task.job for attempt in self.attempts.values()), self.offer.job)
+
+
+@dataclass(eq=False, slots=True)
+class Queue:
+    """Ready tasks that the algorithm cannot tell apart: some of one job's, or those of like one-task jobs."""
+
+    RANK: ClassVar[int] = 3
+
+    key: Hashable
+    job: Job | None  # None if it is shared
+    part: int = 0
+    node: str | None = None  # the machine that a step's subjobs need
+    entries: SortedList = field(default_factory=SortedList)  # job numbers and indexes
+    unlisted: int = 0  # an array's further tasks, which are listed a page at a time
+    arrivals: int = 0  # since it was last at rest
+    gathers_until: float = 0
+    offers: dict[Offer, None] = field(default_factory=dict)  # not placed yet
+    allocations: dict[Allocation, None] = field(default_factory=dict)
+    unfilled: dict[Allocation, None] = field(default_factory=dict)  # those that have had no attempt yet
+    idle: dict[Allocation, None] = field(default_factory=dict)
+    width: int = 0  # how many offers to make at once
+    freed: int = 0  # allocations released since the last round
+    task_s: float | None = None  # how long its tasks have lately taken
+    steered: bool = False  # its offers name their machines
+
+    @property
+    def size(self) -> int:
+        return len(self.entries) + self.unlisted
+
+
+@dataclass(eq=False, slots=True)
+class Offer:
+    """What the algorithm sees as a job: a whole gang, or one task of a queue."""
+
+    terms: protocol.Offer
+    job: Job
+    queue: Queue
+    since: float  # when its wait began, on the wall clock
+    allocations: dict[Allocation, None] = field(default_factory=dict)
+    stopped: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -133,105 +207,119 @@ class Session:
     route: bytes
     number: int
     home: str
-    sent: int = 0
+    agent_run: str
     received: int = 0
-    open: bool = False
+    sent: int = 0  # counted by whoever sends the orders
+
+
+@dataclass(slots=True)
+class Scores:
+    """How an array's tasks have done, by machine."""
+
+    successes: Counter[str] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)  # quick ones
+    relapses: Counter[str] = field(default_factory=Counter)
+    changed: bool = False
+
+
+@dataclass(slots=True)
+class Aside:
+    job: int
+    scores: Scores
+    until: float
+    reason: str
 
 
 @dataclass(eq=False, slots=True)
 class Machine:
+    RANK: ClassVar[int] = 2
+
     record: MachineRecord
     host: Host
     heard: float
-    slots: dict[int, Slot] = field(default_factory=dict)
-    session: Session | None = None
+    session: Session | None = None  # once it has opened
     beat: Beat = field(default_factory=Beat)
-    told_load: float = float("-inf")
     lost: bool = False
+    refusal: str = ""  # why its agent is not let in
+    allocations: dict[int, Allocation] = field(default_factory=dict)
+    switching: dict[Allocation, None] = field(default_factory=dict)
+    switch_ordered: bool = False
     stale: set[Key] = field(default_factory=set)  # attempts that were given up as lost, yet still run
     aside: Aside | None = None
-    switching: bool = False
+    told_load: float = float("-inf")
     routes: list[Route] | None = None  # as last sent
 
     @property
     def name(self) -> str:
         return self.record.name
 
-    @property
-    def connected(self) -> bool:
-        return self.session is not None and self.session.open
+
+@dataclass(eq=False, slots=True)
+class Ingress:
+    RANK: ClassVar[int] = 4
+
+    jobs: dict[Job, None] = field(default_factory=dict)  # those that have a domain
 
 
 @dataclass(slots=True)
-class Aside:
-    job: int
-    until: float
-    reason: str
+class Effects:
+    """What an event has led to. The writes must be committed before any order or reply is sent."""
 
-
-@dataclass(slots=True)
-class Changes:
-    """What must reach the disk. A value of None deletes."""
-
-    new_jobs: list[tuple[Job, str]] = field(default_factory=list)  # with the key that finds it again
-    jobs: dict[Job, None] = field(default_factory=dict)
-    tasks: dict[tuple[int, int], Task] = field(default_factory=dict)
-    machines: dict[str, MachineRecord | None] = field(default_factory=dict)
-    dropped_grids: list[str] = field(default_factory=list)
-    grids: dict[str, Grid] = field(default_factory=dict)
-    rows: dict[str, list[Row]] = field(default_factory=dict)
-    subjobs: dict[tuple[str, str, int], Subjob] = field(default_factory=dict)
+    writes: list[object] = field(default_factory=list)  # records, and the jobs and tasks that have moved
+    orders: dict[Session, list[Order]] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)  # for the algorithm's next round
+    wants_round: bool = False
+    ended: list[Job] = field(default_factory=list)
+    log: list[str] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)  # for metrics
+    waits: list[float] = field(default_factory=list)  # likewise
+    reply: object = None
+    error: GriddenError | None = None
 
 
 @dataclass(eq=False)
-class Cluster:
+class State:
     name: str
+    public_key: str
     epoch: int
     lost_after_s: float
-    now: float  # monotonic, for every decision
+    archive: Archive
+    last_job: int
+    last_number: int  # begins at random, so that no number comes twice, not even after a restore
+    now: float  # for every decision. It never goes back, and it leaves out the master's stalls
     wall: float  # for records only
-    last_job: int = 0
-    serial: int = 0
-    ticked: float | None = None
+    slice_size: int  # how much work one event may lead to; the rest waits for the next
 
     jobs: dict[int, Job] = field(default_factory=dict)  # those that have not ended
-    machines: dict[str, Machine] = field(default_factory=dict)
-    hosts: dict[str, Host] = field(default_factory=dict)  # by label
-    strangers: dict[str, Session] = field(default_factory=dict)  # agents that have yet to describe themselves
+    dependents: dict[int, dict[Job, None]] = field(default_factory=dict)
+    environments: WeakValueDictionary[bytes, Environment] = field(default_factory=WeakValueDictionary)
+    shared_queues: dict[Hashable, Queue] = field(default_factory=dict)
+    idle: dict[Allocation, None] = field(default_factory=dict)
+    ingress: Ingress = field(default_factory=Ingress)
     grids: dict[str, Grid] = field(default_factory=dict)
-    bids: dict[str, Bid] = field(default_factory=dict)  # not placed yet
-    dependents: dict[int, list[Job]] = field(default_factory=dict)
-    resting: list[tuple[float, int, int]] = field(default_factory=list)  # a heap of services' due, job, index
-    dismissed: set[int] = field(default_factory=set)  # sessions of removed machines, until they are told
-    ingress_jobs: dict[Job, None] = field(default_factory=dict)
+    keys: dict[str, KeyInfo] = field(default_factory=dict)  # by public key
 
-    # Work left for `settle` and for the next question to the algorithm
-    touched: dict[Job, None] = field(default_factory=dict)
-    hungry: dict[Slot, None] = field(default_factory=dict)
-    gated: dict[Machine, None] = field(default_factory=dict)
-    stirred: dict[Lane, None] = field(default_factory=dict)
-    suspicious: dict[Job, None] = field(default_factory=dict)
-    routes_changed: bool = False
-    overtaken: bool = False  # a machine changed after the algorithm was asked
+    machines: dict[str, Machine] = field(default_factory=dict)
+    removed: dict[str, MachineRecord] = field(default_factory=dict)
+    hosts: dict[str, Host] = field(default_factory=dict)  # by label
+    sessions: dict[str, Session] = field(default_factory=dict)  # by name; also those that have yet to open
+    machines_version: int = 0  # tells whether an answer was made from what is still true
 
-    # Effects, which the shell takes
-    changes: Changes = field(default_factory=Changes)
-    calls: list[Call] = field(default_factory=list)
-    orders: dict[Session, list[Order]] = field(default_factory=dict)
-    ended: list[Job] = field(default_factory=list)
-    events: list[str] = field(default_factory=list)  # for the log
-    results: Counter[str] = field(default_factory=Counter)  # by kind, for metrics
-    waits: list[float] = field(default_factory=list)
+    offers: dict[str, Offer] = field(default_factory=dict)  # not placed yet
+    placed: dict[str, Offer] = field(default_factory=dict)
+    offers_made: int = 0
+    changed_queues: dict[Queue, None] = field(default_factory=dict)  # since the last round
+
+    agenda: Agenda = field(default_factory=Agenda)
+    watch_at: float = 0
+    effects: Effects = field(default_factory=Effects)
 
     def new_number(self) -> int:
-        """For a slot or a session. Never the same twice, across restarts too."""
-        self.serial += 1
-        return self.epoch << 40 | self.serial
+        """For an allocation, a session or a grid property."""
+        self.last_number += 1
+        return self.last_number
 
     def order(self, machine: Machine, order: Order) -> None:
         """An order to a machine that is away is dropped: the next session makes up for it."""
-        if machine.session and machine.session.open:
-            self.orders.setdefault(machine.session, []).append(order)
-
-    def touch(self, job: Job) -> None:
-        self.touched[job] = self.changes.jobs[job] = None
+        if machine.session:
+            self.effects.orders.setdefault(machine.session, []).append(order)

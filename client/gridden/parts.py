@@ -1,0 +1,28 @@
+"""The pieces of a job's part, which options and job files spell alike."""
+
+import os
+
+from gridden_core import limits
+from gridden_core.jobs import Ingress, require
+from gridden_core.resources import ANY, CORE, COUNTED, Triple, split_counted
+
+ONE_CORE: Triple = ("CPU", ANY, CORE)
+
+
+def shell_argv(text: str | bytes) -> list[bytes]:
+    require(text.strip(), "the shell command is empty")
+    return [b"/bin/sh", b"-c", os.fsencode(text)]
+
+
+def request(kind: str, id_: str, amount: float) -> list[Triple]:
+    """Any two cards are two triples."""
+    kind = kind.upper() if kind.upper() in ("CPU", "MEM", *COUNTED) else kind
+    require(0 <= amount < 1e15, f"the amount of {kind} must be 0 or more, not {amount:g}")
+    if kind in COUNTED and id_ == ANY and (amount > 1 or kind == "PORT"):
+        require(amount % 1 == 0, f"ask for whole {kind}s, or for a share of one GPU, not {amount:g}")
+        require(amount <= limits.TASK_RESOURCES, f"a task has at most {limits.TASK_RESOURCES:,} {kind}s")
+    return split_counted([(kind, id_, amount if amount % 1 else int(amount))] if amount else [])
+
+
+def ingress(domain: str, location: str = "/") -> Ingress:
+    return Ingress(domain.lower(), location or "/")

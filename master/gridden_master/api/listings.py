@@ -1,0 +1,177 @@
+"""Requests that read jobs, their tasks and their output."""
+
+from collections import Counter
+
+from gridden_core import limits
+from gridden_core import requests as ask
+from gridden_core.errors import BadInput, GriddenError, NotFound, Unreachable, hint
+from gridden_core.indexes import LARGEST
+from gridden_core.jobs import STATES, job_id, require
+from gridden_core.orders import SILENCE_S, Read
+from gridden_core.protocol import Demand
+from gridden_core.records import Failure, JobInfo, JobPage, PastJob, PastRun, Story, TaskInfo, Why
+from gridden_core.requests import Chunk
+from gridden_master.api.context import Caller, Context, Steps, Until, bounded, handles, page_size
+from gridden_master.api.jobs import own_job
+from gridden_master.model import events
+from gridden_master.model.records import Summary
+from gridden_master.model.state import Job
+from gridden_master.views import jobs as views
+from gridden_master.views import story, why
+
+LONGEST_WAIT_S = 30
+
+
+@handles()
+def list_jobs(context: Context, caller: Caller, request: ask.ListJobs) -> JobPage:
+    _check_state(request.state)
+    before, limit = bounded(request.before or LARGEST), page_size(request.limit)
+    found = context.store.history.newest(before, limit, request.state, request.owner)
+    return JobPage(
+        [_info(caller, context.state.jobs.get(it.facts.number) or it) for it in found], context.notice
+    )
+
+
+@handles()
+def wait(context: Context, caller: Caller, request: ask.Wait) -> Steps[list[JobInfo]]:
+    require(len(request.jobs) <= limits.PAGE_ROWS, "too many jobs in one message")
+    found = dict(zip(request.jobs, context.cluster.find(*request.jobs), strict=True))
+    if (live := {number for number, job in found.items() if isinstance(job, Job)}) and request.timeout_s > 0:
+        cluster = context.cluster
+        yield Until(set(live), min(request.timeout_s, LONGEST_WAIT_S))
+        # A success is final, so it need not be read again; unless it was lost with a batch that was not saved.
+        stale = [
+            number
+            for number in live
+            if found[number].status.state != "success" or cluster is not context.cluster
+        ]
+        found.update(zip(stale, context.cluster.find(*stale), strict=True))
+    return [_info(caller, found[number]) for number in request.jobs]
+
+
+@handles()
+def list_tasks(context: Context, caller: Caller, request: ask.ListTasks) -> list[TaskInfo]:
+    _check_state(request.state)
+    (job,) = context.cluster.find(request.job)
+    found = views.tasks(context.store, job, bounded(request.start), page_size(request.limit), request.state)
+    own = caller.owns(job.facts.owner)
+    return [views.task_info(request.job, task, own) for task in found]
+
+
+@handles()
+def list_events(context: Context, caller: Caller, request: ask.ListEvents) -> Story:
+    (job,) = context.cluster.find(request.job)
+    if request.task is not None:
+        found = views.tasks(context.store, job, bounded(request.task), 1, None)
+        if [task.index for task in found] != [request.task]:
+            raise NotFound(f"{job_id(request.job)} has no task {request.task}")
+    return story.tell(context.store, job, request.task, caller.owns(job.facts.owner))
+
+
+@handles()
+def read_output(context: Context, caller: Caller, request: ask.ReadOutput) -> Steps[list[Chunk]]:
+    job = own_job(context, caller, request.job)
+    if not (pieces := request.pieces):
+        return []
+    require(
+        len(pieces) <= 2 * limits.PAGE_ROWS
+        and all(0 <= piece.offset < LARGEST and piece.length >= 0 for piece in pieces)
+        and sum(piece.length for piece in pieces) <= limits.OUTPUT_CHUNK_BYTES,
+        "too much output in one message",
+    )
+    machine = context.state.machines.get(request.machine)
+    if machine is None:
+        raise GriddenError(f"the output is on {request.machine[:100]}, which has been removed")
+    chunks: list[Chunk] | None = None
+    if machine.session:
+        ticket = next(context.tickets)
+        context.cluster.apply(events.OutputWanted(machine.name, Read(ticket, job.facts.folder, pieces)))
+        chunks = yield Until({(machine.name, ticket)}, SILENCE_S / 2)
+    if chunks is None:
+        raise Unreachable(f"the output is on {machine.name}, whose agent does not answer")
+    return chunks
+
+
+@handles()
+def explain(context: Context, caller: Caller, request: ask.Explain) -> Steps[Why]:
+    (job,) = context.cluster.find(request.job)
+    if isinstance(job, Job):
+        answer = yield from why.explain(context.state, job)
+        answer.lines += filter(None, [context.notice])
+    else:
+        counts = ", ".join(f"{count:,} {state}" for state, count in job.tally.counts.items() if count)
+        answer = Why(
+            job.status.state, [f"it has ended: {counts}", *filter(None, [_info(caller, job).reason])]
+        )
+    if job.tally.counts["failed"]:
+        answer.failures = yield from _failures(context, job, caller.owns(job.facts.owner))
+    return answer
+
+
+@handles()
+def list_past_jobs(context: Context, caller: Caller, request: ask.ListPastJobs) -> Steps[list[PastJob]]:
+    history, now, past, room = context.store.history, context.state.wall, [], limits.PAGE_ROWS
+    for number in history.ended_since(now - request.seconds, bounded(request.job), 1000):
+        for job in history.summaries([number]).values():
+            limit_s, spec = job.status.time_limit_s, history.spec(number)
+            parts = [
+                Demand(
+                    p.resources,
+                    p.count,
+                    p.envhard,
+                    {},
+                    p.on,
+                    p.time_limit_s if limit_s is None else limit_s or None,
+                )
+                for p in spec.parts
+            ]
+            tasks = history.tasks(number, bounded(request.start) if number == request.job else 0, room)
+            runs = [
+                PastRun(
+                    it.started, it.ended or max(now, it.started), it.attempt, job.facts.step and it.machine
+                )
+                for it in (views.task_info(number, task, own=False) for task in tasks)
+                if it.started
+            ]
+            room -= len(tasks)
+            past.append(PastJob(_info(caller, job), parts, runs, None if room else tasks[-1].index + 1))
+        if not room:
+            break
+        yield None
+    return past
+
+
+def _failures(context: Context, job: Job | Summary, own: bool) -> Steps[list[Failure]]:
+    history, number, start = context.store.history, job.facts.number, 0
+    machines: dict[str, Counter[str]] = {}
+    examples: dict[str, int] = {}
+    while page := history.failures(number, job.status.round, start, limits.PAGE_ROWS):
+        for result, machine, count, first, last in page:
+            machines.setdefault(result, Counter())[machine or "no machine"] += count
+            examples[result], start = min(first, examples.get(result, first)), max(start, last + 1)
+        yield None
+    messages = {
+        task.index: views.message(task) for task in history.tasks_at(number, examples.values()) if own
+    }
+    failures = [
+        Failure(
+            result,
+            machines[result].total(),
+            dict(machines[result].most_common()),
+            index,
+            messages.get(index, ""),
+        )
+        for result, index in examples.items()
+    ]
+    return sorted(failures, key=lambda failure: -failure.count)
+
+
+def _info(caller: Caller, job: Job | Summary) -> JobInfo:
+    return views.job_info(job, caller.owns(job.facts.owner))
+
+
+def _check_state(state: str | None) -> None:
+    if state is not None and state not in STATES:
+        raise BadInput(
+            f"{state[:50]!r} is not a state{hint(state[:50], STATES) or '; there are ' + ', '.join(STATES)}"
+        )

@@ -1,0 +1,159 @@
+"""An attempt's life: one run of one task in one allocation. Once it has ended, its record never changes."""
+
+from gridden_core.orders import Key, Result
+from gridden_core.records import Span
+from gridden_master.model import allocations, changes, queues
+from gridden_master.model.records import ERROR, LOST, STOPPED, EndedAttempt, Outcome, Stop, parse_outcome
+from gridden_master.model.state import Allocation, AllocationPhase, Attempt, Job, Machine, State, Task
+from gridden_master.model.state import AttemptPhase as Phase
+
+TRANSITIONS = {
+    Phase.QUEUED: {Phase.RUNNING, Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
+    Phase.RUNNING: {Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
+    Phase.STOPPING: {Phase.ENDED, Phase.RETURNED},
+    Phase.MISSING: {Phase.RUNNING, Phase.ENDED, Phase.RETURNED},
+    Phase.ENDED: set(),
+    Phase.RETURNED: set(),
+}
+_NO_OUTPUT = Span(0, 0, 0)
+
+
+def find(machine: Machine, key: Key) -> Attempt | None:
+    """Only among this machine's own, so that no agent can speak for another."""
+    allocation = machine.allocations.get(key[0])
+    attempt = allocation.attempts.get(key[1]) if allocation else None
+    return attempt if attempt and attempt.number == key[2] else None
+
+
+def create(state: State, allocation: Allocation, task: Task, serial: int | None = None) -> Attempt:
+    """Its task counts as waiting until it is the first in its allocation."""
+    give_up_missing(state, task)
+    allocation.serial = serial or allocation.serial + 1
+    attempt = task.attempt = Attempt(task, allocation, allocation.serial, task.attempts + 1, state.wall)
+    allocation.attempts[attempt.serial] = attempt
+    changes.move_task(state, task, "waiting")
+    return attempt
+
+
+def run(state: State, attempt: Attempt, started: float | None = None) -> None:
+    _move(state, attempt, Phase.RUNNING)
+    task = attempt.task
+    attempt.started, task.machine = attempt.started or started or state.wall, attempt.allocation.machine.name
+    changes.move_task(state, task, "running")
+    _job_started(state, task.job, attempt.started)
+
+
+def stop(state: State, attempt: Attempt, reason: Stop) -> None:
+    """The caller tells the machine."""
+    if attempt.phase is Phase.MISSING:
+        lose(state, attempt)
+    elif attempt.phase is not Phase.STOPPING:
+        _move(state, attempt, Phase.STOPPING)
+        attempt.stop = reason
+        changes.move_task(state, attempt.task, attempt.task.state)
+
+
+def miss(state: State, attempt: Attempt) -> None:
+    """Its machine is lost, and the task may have another attempt."""
+    _move(state, attempt, Phase.MISSING)
+    changes.move_task(state, attempt.task, "waiting")
+    queues.review_task(state, attempt.task)
+
+
+def give_up_missing(state: State, task: Task) -> None:
+    """The task goes on without the attempt that is missing, if it has one. The caller moves the task."""
+    if attempt := task.attempt:
+        _record(state, attempt, LOST, _loss(state, attempt))
+        task.failures += 1
+
+
+def take_back(state: State, attempt: Attempt) -> None:
+    """It is known never to have started, so it does not count."""
+    _move(state, attempt, Phase.RETURNED)
+    task = attempt.task
+    if task.job.status.stop:
+        changes.move_task(state, task, "stopped", STOPPED)
+    else:
+        changes.move_task(state, task, "waiting")
+        queues.review_task(state, task)
+
+
+def lose(state: State, attempt: Attempt, reason: str = "") -> None:
+    end(state, attempt, _loss(state, attempt, reason))
+
+
+def end_unstarted(state: State, attempt: Attempt, outcome: Outcome = ERROR, message: str = "") -> None:
+    end(state, attempt, Result(attempt.key, str(outcome), message, output=_NO_OUTPUT))
+
+
+def end(state: State, attempt: Attempt, result: Result) -> None:
+    task, outcome = attempt.task, parse_outcome(result.result[:40])
+    kind = task.job.kind
+    _record(state, attempt, outcome, result)
+    _learn(state, attempt.allocation, kind.succeeded(state, outcome), result.duration_s)
+    to = kind.judge(state, task, outcome, result.duration_s)
+    changes.move_task(state, task, to, None if to == "waiting" else outcome)
+    queues.review_task(state, task)
+
+
+def _move(state: State, attempt: Attempt, phase: Phase) -> None:
+    """The caller moves the task, which writes both."""
+    assert phase in TRANSITIONS[attempt.phase], f"an attempt cannot go from {attempt.phase} to {phase}"
+    task, allocation = attempt.task, attempt.allocation
+    if attempt.phase is Phase.MISSING:
+        queues.remove(state, task.job, task.index)
+    attempt.phase = phase
+    if not TRANSITIONS[phase]:
+        task.attempt = None
+        del allocation.attempts[attempt.serial]
+        state.agenda.add(allocation)
+    if allocation.demand.ingress:
+        state.agenda.add(state.ingress)
+
+
+def _loss(state: State, attempt: Attempt, reason: str = "") -> Result:
+    started = attempt.started or state.wall
+    reason = reason or f"{attempt.allocation.machine.name} was silent for too long"
+    return Result(attempt.key, str(LOST), reason, started, max(state.wall - started, 0))
+
+
+def _record(state: State, attempt: Attempt, outcome: Outcome, result: Result) -> None:
+    _move(state, attempt, Phase.ENDED)
+    task, allocation = attempt.task, attempt.allocation
+    task.machine, allocation.last_outcome = allocation.machine.name, outcome
+    ended = EndedAttempt(
+        job=task.job.number,
+        index=task.index,
+        number=attempt.number,
+        machine=task.machine,
+        resources=allocation.resources,
+        placed=attempt.placed,
+        started=result.started or None,
+        ended=result.started + result.duration_s if result.started else state.wall,
+        result=str(outcome),
+        message=result.message[:2000],
+        cpu_seconds=result.cpu_seconds,
+        peak_mem_mb=result.peak_mem_mb,
+        output=result.output,
+        stop=attempt.stop,
+    )
+    changes.add_attempt(state, task, ended, result.duration_s)
+    state.effects.outcomes.append(outcome)
+    if result.started:
+        _job_started(state, task.job, state.wall - result.duration_s)
+
+
+def _learn(state: State, allocation: Allocation, succeeded: bool, duration_s: float) -> None:
+    """How far to queue ahead. Behind a failure nothing is, so that a broken job or machine shows early."""
+    queue = allocation.queue
+    if succeeded:
+        queue.task_s = duration_s if queue.task_s is None else 0.75 * queue.task_s + 0.25 * duration_s
+    if allocation.phase is (AllocationPhase.STALLED if succeeded else AllocationPhase.OPEN):
+        allocations.move(state, allocation, AllocationPhase.OPEN if succeeded else AllocationPhase.STALLED)
+
+
+def _job_started(state: State, job: Job, started: float) -> None:
+    if job.status.started is None:
+        started = max(job.facts.submitted, started)
+        changes.set_status(state, job, started=started)
+        state.effects.waits.append(started - job.facts.submitted)

@@ -1,0 +1,31 @@
+"""Each reason why a task that waits is not offered. They hold under any algorithm."""
+
+from enum import Enum, auto
+
+from gridden_core.resources import PLENTY
+from gridden_master.model.state import AttemptPhase, Job, State, Task
+
+
+class Hold(Enum):
+    STOPPING = auto()
+    RESTORED = auto()  # it may have run since the backup
+    DEPENDENCY = auto()
+
+
+def on_job(job: Job) -> Hold | None:
+    if job.status.stop:
+        return Hold.STOPPING
+    if job.status.held:
+        return Hold.RESTORED
+    return Hold.DEPENDENCY if job.blockers else None
+
+
+def is_ready(state: State, task: Task) -> bool:
+    """It needs an attempt, and is not backing off."""
+    needs_attempt = task.attempt is None or task.attempt.phase is AttemptPhase.MISSING
+    return task.state == "waiting" and needs_attempt and task.rest_until <= state.now
+
+
+def room(job: Job) -> int:
+    """How many more allocations its --max-running allows. It is negative if the job has too many."""
+    return job.kind.max_running() - len(job.allocations) if job.kind.max_running() else PLENTY

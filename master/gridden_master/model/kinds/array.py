@@ -1,0 +1,45 @@
+"""Many independent tasks with one command. A task is in memory only from when it is taken until it ends."""
+
+from gridden_master.model import blame, queues
+from gridden_master.model.kinds.base import Kind
+from gridden_master.model.records import Outcome
+from gridden_master.model.state import Job, Scores, State, Task
+
+
+class Array(Kind):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._scores = Scores()
+        self._next = 0  # the index from which to list more
+
+    def list_ready(self, state: State) -> None:
+        for task in self.job.tasks.values():
+            queues.review_task(state, task)
+        queue = queues.own(self.job, 0)
+        queue.unlisted, self._next = self.job.unstarted, 0
+        state.agenda.add(queue)
+
+    def list_more(self, state: State) -> None:
+        job, queue = self.job, queues.own(self.job, 0)
+        page = state.archive.unstarted(
+            job.number, job.ranges, job.status.round, job.tally.cursor, self._next, state.slice_size
+        )
+        queue.entries.update([(job.number, index) for index in page])
+        queue.unlisted, self._next = queue.unlisted - len(page), page[-1] + 1
+
+    def first_taken(self, index: int) -> None:
+        self.job.tally.cursor = max(self.job.tally.cursor, index + 1)
+
+    def variables(self, state: State, task: Task) -> bytes:
+        if upload := self.job.spec.upload:
+            return b"GRIDDEN_ITEM=" + state.archive.line(self.job.facts.owner, upload.token, task.index)
+        return b""
+
+    def judge(self, state: State, task: Task, outcome: Outcome, duration_s: float) -> str:
+        blame.score(self._scores, task.machine or "", outcome, duration_s)
+        return super().judge(state, task, outcome, duration_s)
+
+    def review(self, state: State) -> bool:
+        if self._scores.changed:
+            blame.judge(state, self.job, self._scores)
+        return False

@@ -1,0 +1,139 @@
+"""Tasks that start together or not at all, fail together, and share their attempts' numbers."""
+
+from gridden_core.jobs import require
+from gridden_core.protocol import Demand
+from gridden_master.model import allocations, attempts, changes, launch, queues
+from gridden_master.model.kinds.base import Kind
+from gridden_master.model.records import STOPPED, Outcome, Stop
+from gridden_master.model.state import Allocation, AllocationPhase, Attempt, Queue, State, Task
+
+
+class Gang(Kind):
+    """Its queue has one entry, which stands for all its tasks."""
+
+    _failure = "one of its tasks failed"
+
+    @property
+    def _size(self) -> int:
+        return self.job.ranges[0][1]
+
+    @property
+    def _under_way(self) -> bool:
+        job = self.job
+        return job.tally.counts["waiting"] < self._size or any(task.attempt for task in job.tasks.values())
+
+    def list_ready(self, state: State) -> None:
+        if not self._under_way:
+            queues.add(state, self.job, 1)
+
+    def queues_of(self, state: State, index: int) -> list[Queue]:
+        return [queues.own(self.job, 0)]
+
+    def attempts_so_far(self, state: State, index: int) -> int:
+        return self.job.status.gang_attempts
+
+    def demands(self, state: State, queue: Queue) -> list[Demand]:
+        return [self.demand(state, part, part.count) for part in self.job.spec.parts]
+
+    def max_running(self) -> int:
+        return 0
+
+    def place_in_offer(self, index: int) -> tuple[int, int]:
+        return self.part_of(index), index - 1
+
+    def feed(self, state: State, allocation: Allocation) -> None:
+        """`review` starts all of them at once."""
+
+    def review(self, state: State) -> bool:
+        """If one of its allocations has closed before the start, all do, and it is offered again."""
+        queue = queues.own(self.job, 0)
+        unfilled = list(queue.unfilled)
+        if not (
+            queue.size and len(unfilled) == self._size and all(it.machine.host.usable for it in unfilled)
+        ):
+            for allocation in unfilled:
+                allocations.close(state, allocation)
+        elif all(allocation.phase is AllocationPhase.READY for allocation in unfilled):
+            changes.set_roster(state, self.job, launch.roster(unfilled))
+            for attempt in self._begin(state):
+                launch.send(state, [attempt])
+                attempts.run(state, attempt)
+        return False
+
+    def cannot_start(self, state: State, allocation: Allocation, reason: str) -> None:
+        if not (allocation.queue.size and len(allocation.queue.unfilled) == self._size):
+            allocations.close(state, allocation)
+            return
+        members = self._begin(state)
+        attempts.end_unstarted(state, members.pop(allocation.rank), message=reason)
+        for attempt in members:
+            attempts.end_unstarted(state, attempt, STOPPED)
+
+    def never_started(self, state: State, attempt: Attempt) -> None:
+        """The rest have started, so it cannot go back to wait. It is sent again, now or in the next session."""
+        allocation = attempt.allocation
+        if self.job.status.stop:
+            attempts.end_unstarted(state, attempt, STOPPED)
+        elif allocation.machine.record.description.upgrading:
+            attempts.lose(state, attempt, f"{allocation.machine.name} was upgraded before it could start")
+        else:
+            allocation.launch, allocation.returned = None, 0
+            launch.send(state, [attempt])
+
+    def replaceable(self, task: Task) -> bool:
+        return False
+
+    def pausable(self, task: Task) -> bool:
+        return self.job.status.gang_failures < self.job.spec.retries
+
+    def adopts(self) -> bool:
+        return False
+
+    def shared_variables(self) -> bytes:
+        return self.roster
+
+    def rank_variables(self, allocation: Allocation) -> bytes:
+        return b"GRIDDEN_RANK=%d" % allocation.rank
+
+    def judge(self, state: State, task: Task, outcome: Outcome, duration_s: float) -> str:
+        if not (self.succeeded(state, outcome) or self.verdict()):
+            self._failure = f"task {task.index} ended with {outcome}"
+        return super().judge(state, task, outcome, duration_s)
+
+    def verdict(self) -> Stop | None:
+        if self.job.tally.counts["failed"]:
+            return Stop("gang", f"{self._failure}, so the rest of its gang was stopped")
+        return None
+
+    def check_update(self, max_running: int | None) -> None:
+        require(not max_running, "a gang starts whole; --max-running is for arrays")
+
+    def check_retry(self) -> None:
+        require(self.job.status.ended, f"{self.job.id} has not ended; wait for it first")
+
+    def reopened(self, state: State) -> None:
+        """Those that succeeded run again too."""
+        job = self.job
+        changes.move_unrecorded(state, job, "success", "waiting", job.tally.counts["success"])
+        for index in range(1, self._size + 1) if job.status.gang_attempts else ():
+            changes.move_task(state, queues.recall(state, job, index), "waiting")
+
+    def tries_again(self, state: State) -> bool:
+        status = self.job.status
+        again = (
+            bool(status.stop and status.stop.cause == "gang") and status.gang_failures < self.job.spec.retries
+        )
+        if again:
+            changes.set_status(state, self.job, gang_failures=status.gang_failures + 1)
+        return again
+
+    def _begin(self, state: State) -> list[Attempt]:
+        job, members = self.job, []
+        queues.remove(state, job, 1)
+        for allocation in list(queues.own(job, 0).unfilled):
+            task = queues.recall(state, job, allocation.rank + 1)
+            task.attempts = job.status.gang_attempts
+            members.append(attempts.create(state, allocation, task))
+            allocations.close(state, allocation)
+        changes.set_status(state, job, gang_attempts=job.status.gang_attempts + 1)
+        return members

@@ -1,0 +1,85 @@
+"""When a session opens: what the runner holds, against what the master believes."""
+
+from gridden_core.orders import Holdings, Key, Kill, Release, Retime, Running
+from gridden_core.placement import Booking
+from gridden_master.model import allocations, attempts, machines, offers, queues
+from gridden_master.model.state import AllocationPhase, Attempt, AttemptPhase, Job, Machine, State
+
+
+def reconcile(state: State, machine: Machine, holdings: Holdings, is_new: bool) -> None:
+    """Its results have been taken already."""
+    running = set(holdings.running)
+    for allocation in machine.allocations.values():
+        if allocation.phase is AllocationPhase.MISSING:
+            allocations.move(state, allocation, AllocationPhase.CLOSING)
+        for attempt in list(allocation.attempts.values()):
+            if attempt.key in running:
+                _still_runs(state, attempt)
+            elif machine.record.restored:
+                attempts.lose(
+                    state, attempt, "it ended after the backup that was restored, and its result is gone"
+                )
+            elif holdings.token != machine.record.token:
+                attempts.lose(state, attempt, f"{machine.name} restarted, or lost its state")
+            else:
+                attempt.task.job.kind.never_started(state, attempt)
+    unknown = {key for key in running if not attempts.find(machine, key)}
+    if is_new or machine.record.restored:
+        # The master cannot have given these up, so they are somebody's work, and are left to run.
+        details = {each.key: each for each in holdings.details}
+        found = (details.get(key) or Running(key, 0, 0, "", [], 0) for key in sorted(unknown))
+        survivors = tuple(each for each in found if not _adopt(state, machine, each))
+        machine.stale = set()
+    else:
+        survivors = tuple(each for each in machine.record.survivors if each.key in running)
+        machine.stale = unknown - {each.key for each in survivors}
+    machines.set_survivors(state, machine, survivors)
+    for key in sorted(machine.stale):
+        state.order(machine, Kill(key[0]))
+
+
+def unknown_ended(state: State, machine: Machine, key: Key) -> None:
+    """The result is of an attempt that is stale, a survivor, or was told of before."""
+    survivors = tuple(each for each in machine.record.survivors if each.key != key)
+    if key in machine.stale or survivors != machine.record.survivors:
+        machine.stale.discard(key)
+        state.order(machine, Release(key[0]))
+        machines.set_survivors(state, machine, survivors)
+        machines.refresh(state, machine)
+
+
+def _still_runs(state: State, attempt: Attempt) -> None:
+    """Repeat the orders that it may have missed."""
+    job, allocation = attempt.task.job, attempt.allocation
+    if attempt.phase is AttemptPhase.STOPPING:
+        state.order(allocation.machine, Kill(allocation.number, job.number))
+    elif attempt.phase is not AttemptPhase.RUNNING:
+        attempts.run(state, attempt)
+    if (limit_s := job.status.time_limit_s) is not None:
+        state.order(allocation.machine, Retime(allocation.number, limit_s or None, job.number))
+
+
+def _adopt(state: State, machine: Machine, running: Running) -> bool:
+    """Take up an attempt of a task that was still waiting at the backup."""
+    job, (number, serial, attempt_number) = state.jobs.get(running.job), running.key
+    if not (job and job.status.held and job.kind.adopts() and _waits(state, job, running.index)):
+        return False
+    task = queues.recall(state, job, running.index)
+    attempts.give_up_missing(state, task)
+    task.attempts = max(attempt_number, 1) - 1
+    allocation = machine.allocations.get(number)
+    if allocation is None:
+        machine.host.pool.book(running.resources)
+        offer = offers.make(state, job, job.kind.queues_of(state, running.index)[0])
+        booking = Booking("", 0, machine.host, running.resources)
+        allocation = allocations.create(state, offer, booking, 0, number, AllocationPhase.CLOSING)
+        allocations.tell_resources(state, machine)
+    attempts.run(state, attempts.create(state, allocation, task, serial), running.started)
+    return True
+
+
+def _waits(state: State, job: Job, index: int) -> bool:
+    if task := job.tasks.get(index):
+        return task.attempt is None or task.attempt.phase is AttemptPhase.MISSING
+    first = state.archive.unstarted(job.number, job.ranges, job.status.round, job.tally.cursor, index, 1)
+    return first == [index] and not job.status.stop

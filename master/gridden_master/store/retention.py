@@ -1,0 +1,57 @@
+"""Deletes what is old. A thing is gone at once, and the rows that belonged to it follow in slices."""
+
+from gridden_master.store.database import Database
+
+_UNCLAIMED_S = 86400  # how long an upload waits for its job
+
+# For each kind of garbage: the tables that it has rows in, and their keys, of which it is the first.
+_ROWS = {
+    "job": {
+        "attempts": "job, idx, number",
+        "tasks": "job, idx",
+        "notes": "job, serial",
+        "blockers": "job, after",
+        "rosters": "job",
+    },
+    "upload": {"lines": "upload, first"},
+    "grid": {"subjobs": "grid, step, idx", "grid_rows": "grid"},
+}
+
+
+def expire(db: Database, ended_before: float, now: float, limit: int) -> list[int]:
+    """Old jobs, but not those of a grid property that still stands. Returns their numbers."""
+    query = (
+        "SELECT number FROM jobs WHERE ended < ? AND (grid IS NULL OR grid NOT IN (SELECT name FROM grids))"
+    )
+    numbers = db.column(f"{query} ORDER BY ended LIMIT ?", ended_before, limit)
+    for number in numbers:
+        digest = db.value("SELECT environment FROM specs WHERE job = ?", number)
+        db.run("DELETE FROM jobs WHERE number = ?", number)
+        db.run("DELETE FROM specs WHERE job = ?", number)
+        db.run(
+            "DELETE FROM environments WHERE digest = ?1 AND NOT EXISTS (SELECT 1 FROM specs WHERE environment = ?1)",
+            digest,
+        )
+        db.run("INSERT INTO garbage VALUES ('job', ?)", number)
+        _discard_uploads(db, "job = ?", number)
+    _discard_uploads(db, "job IS NULL AND added < ?", now - _UNCLAIMED_S)
+    db.run("DELETE FROM removed WHERE time < ?", min(ended_before, now - _UNCLAIMED_S))
+    return numbers
+
+
+def collect_garbage(db: Database, limit: int) -> bool:
+    """Delete about so many rows. False if none was left."""
+    garbage = db.rows("SELECT kind, number FROM garbage LIMIT ?", limit // 10 + 1)
+    for kind, number in garbage:
+        for table, key in _ROWS[kind].items():
+            some = f"SELECT {key} FROM {table} WHERE {key.partition(',')[0]} = ? LIMIT ?"
+            limit -= db.run(f"DELETE FROM {table} WHERE ({key}) IN ({some})", number, limit)
+            if limit <= 0:
+                return True
+        db.run("DELETE FROM garbage WHERE kind = ? AND number = ?", kind, number)
+    return bool(garbage)
+
+
+def _discard_uploads(db: Database, condition: str, argument: float) -> None:
+    if db.run(f"INSERT INTO garbage SELECT 'upload', number FROM uploads WHERE {condition}", argument):
+        db.run(f"DELETE FROM uploads WHERE {condition}", argument)

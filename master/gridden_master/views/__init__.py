@@ -1,0 +1,1 @@
+"""The model and its history, as clients see them. Nothing here changes anything."""

@@ -1,0 +1,86 @@
+"""Jobs and their tasks."""
+
+from itertools import islice
+
+from gridden_core import indexes
+from gridden_core.jobs import job_id
+from gridden_core.records import JobInfo, TaskInfo, Usage
+from gridden_master.model import kinds
+from gridden_master.model.records import StoredTask, Summary
+from gridden_master.model.state import Job
+from gridden_master.store import Store
+
+
+def job_info(job: Job | Summary, own: bool) -> JobInfo:
+    facts, status, tally = job.facts, job.status, job.tally
+    gpu_sum, gpu_readings = job.gpu_use if isinstance(job, Job) else (0, 0)
+    gpu_readings += tally.gpu_readings
+    gpu_percent = (gpu_sum + tally.gpu_percent_sum) / gpu_readings if gpu_readings else None
+    return JobInfo(
+        id=job_id(facts.number),
+        name=facts.name,
+        owner=facts.owner,
+        group=facts.group,
+        nice=status.nice,
+        state=status.state,
+        counts=tally.counts,
+        submitted=facts.submitted,
+        started=status.started,
+        ended=status.ended,
+        reason=status.stop.text if status.stop else "it is held since a restore" if status.held else "",
+        kind=facts.kind,
+        command=facts.command if own else "",
+        resources=facts.resources,
+        time_limit=facts.time_limit_s if status.time_limit_s is None else status.time_limit_s or None,
+        max_running=status.max_running,
+        after=list(map(job_id, facts.after)),
+        usage=Usage(tally.run_seconds, tally.cpu_seconds, tally.peak_mem_mb, gpu_percent),
+        held=status.held,
+    )
+
+
+def tasks(store: Store, job: Job | Summary, start: int, limit: int, state: str | None) -> list[StoredTask]:
+    """A task that has no row, or did not succeed in an earlier round, waits; or was stopped with its job."""
+    number, status = job.facts.number, job.status
+    if state and not job.tally.counts[state]:
+        return []
+    unstarted = "stopped" if status.stop else "waiting"
+    round_ = status.round if state in ("failed", "stopped") else 0
+    found = {task.index: task for task in store.history.tasks(number, start, limit, state, round_)}
+    if state in (None, unstarted):
+        ranges = job.ranges if isinstance(job, Job) else kinds.task_ranges(store.history.spec(number))
+        if state:
+            more = store.archive.unstarted(number, ranges, status.round, job.tally.cursor, start, limit)
+            found |= {task.index: task for task in store.history.tasks_at(number, more)}
+        else:
+            more = list(islice(indexes.walk(ranges, start), limit))
+        for index in more:
+            task = found.get(index) or found.setdefault(index, StoredTask(index, "stopped", round=-1))
+            if task.state in ("failed", "stopped") and task.round < status.round:
+                task.state, task.result, task.note = unstarted, "stopped" if status.stop else None, ""
+    return [found[index] for index in sorted(found)[:limit]]
+
+
+def task_info(job: int, task: StoredTask, own: bool) -> TaskInfo:
+    """With its running attempt, or else its last. One that is only queued may yet go elsewhere."""
+    info = TaskInfo(f"T.{job}.{task.index:03}", task.index, task.state, task.result, attempt=task.attempts)
+    live, last = task.live, task.last
+    if live and live.started:
+        info.machine, info.resources, info.started = live.machine, live.resources, live.started
+        info.attempt += 1
+    elif last and task.machine:
+        info.machine, info.resources, info.output = last.machine, last.resources, last.output
+        info.started, info.ended = last.started, last.ended
+        info.cpu_seconds, info.peak_mem_mb = last.cpu_seconds, last.peak_mem_mb
+    info.message = message(task) if own else ""
+    return info
+
+
+def message(task: StoredTask) -> str:
+    if task.live and task.live.phase == "missing":
+        return f"{task.live.machine} is lost; the attempt goes on if that returns before another has started"
+    if task.note or not (last := task.last):
+        return task.note
+    if task.result == last.result:
+        return last.message
+    return f"attempt {last.number} ended with {last.result}{last.message and ': '}{last.message[:500]}"
