@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint bench chaos rollout wheel
+.PHONY: demo test lint bench chaos upgrade rollout wheel
 
 demo: $(VENV)/.product ## Run a real job on a throw-away cluster
 	gridden run --local --array 1-8 --shell 'echo "task $$GRIDDEN_INDEX ran on $$GRIDDEN_MACHINE"'
@@ -21,6 +21,9 @@ bench: $(VENV)/.bench ## All of them, or: make bench ONLY="rate latency"
 chaos: $(VENV)/.dev ## The long fault runs; needs root
 	python -m tests.simulation 0 9999
 	python -m tests.faults.chaos 20000 120
+
+upgrade: $(VENV)/.dev ## Take over a cluster of the first release; needs git's history
+	pytest -q tests/upgrade/from_release.py
 
 rollout: $(VENV)/.dev ## The playbooks against real guests; needs root
 	tests/rollout/run.sh

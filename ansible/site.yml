@@ -38,6 +38,11 @@
   become: true
   gather_facts: false
   tasks:
+    - name: Wait for the machine's new runner
+      ansible.builtin.import_role:
+        name: gridden_agent
+        tasks_from: await_runner
+
     - name: Try the machine
       ansible.builtin.import_role:
         name: gridden_agent

@@ -5,88 +5,24 @@ The master and the dashboard are real. The agents are played by this process, an
     python -m benchmarks.dashboard
 """
 
-import resource
 import statistics
 import tempfile
-import threading
 import time
 import urllib.request
 from contextlib import closing
 from pathlib import Path
 
-import msgspec
-import zmq
-
+from benchmarks import played
+from benchmarks.played import ENDLESS
 from gridden import Client
-from gridden_agent.session import Session
-from gridden_core import keys, orders, wire
-from gridden_core.link import Link
 from gridden_core.records import Gpu
-from gridden_core.requests import Chunk
 from tests.harness import Cluster
 
 MACHINES, TASKS, IDS = 1000, 1_000_000, 100_000
-ENDLESS = "endless"
 
 _GPUS = [Gpu(str(number), f"GPU-{number}", "a model", 81920, 40000, 90) for number in range(8)]
 _RESOURCES = [("CPU", "0", 8 * 1024), ("MEM", "0", 512 * 1024), *(("GPU", gpu.id, 1) for gpu in _GPUS)]
 _RESOURCES += [("PORT", str(port), 1) for port in range(20000, 20064)]
-
-
-class PlayedAgent:
-    """One task in a hundred fails, and a task of the command ENDLESS never ends."""
-
-    def __init__(self, path: Path, ip: str) -> None:
-        credentials = keys.load(path)
-        self.link, self._session = Link(credentials, credentials.masters[0]), Session(0)
-        self._description = orders.Description(ip, "default", ["slave"], _RESOURCES)
-        self._endless: set[int] = set()
-        self.link.send(wire.wrap(*self._session.knock(ip, "run", "")))
-
-    def beat(self) -> None:
-        if self._session.number:
-            self._send([orders.Beat(gpus=_GPUS)])
-
-    def answer(self) -> None:
-        envelope = self.link.receive()
-        if failure := envelope.failure():
-            raise failure
-        given = msgspec.msgpack.decode(envelope.body, type=list[orders.Order])
-        for order in self._session.from_master(0, envelope.session, envelope.serial, given):
-            if isinstance(order, orders.Challenge):
-                holdings = orders.Holdings(order.session, "token", [], [])
-                self._send([self._description, orders.Beat(gpus=_GPUS), holdings])
-            elif isinstance(order, orders.Start):
-                self._run(order)
-            elif isinstance(order, orders.Read):
-                self._send([orders.Chunks(order.ticket, [Chunk(b"", 0) for _ in order.pieces])])
-
-    def _run(self, start: orders.Start) -> None:
-        for batch in start.batches:
-            if start.launch and start.launch.argv == [ENDLESS.encode()]:
-                self._endless.add(batch.allocation)
-            if batch.allocation not in self._endless:
-                ran = [
-                    ((batch.allocation, it.serial, it.attempt), it.index % 100 == 0)
-                    for it in batch.assignments
-                ]
-                self._send([orders.Result(key, f"exit:{fails:d}", "", time.time()) for key, fails in ran])
-
-    def _send(self, reports: list[orders.Report]) -> None:
-        self.link.send(wire.wrap(*self._session.to_master(reports)))
-
-
-def play(agents: list[PlayedAgent]) -> None:
-    by_socket, poller, beat_at = {agent.link.socket: agent for agent in agents}, zmq.Poller(), 0.0
-    for socket in by_socket:
-        poller.register(socket, zmq.POLLIN)
-    while True:
-        for socket, _ in poller.poll(100):
-            by_socket[socket].answer()
-        if time.monotonic() > beat_at:
-            beat_at = time.monotonic() + orders.BEAT_S
-            for agent in agents:
-                agent.beat()
 
 
 def fill(client: Client, home: Path) -> list[str]:
@@ -117,14 +53,11 @@ def time_page(url: str) -> str:
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    zmq.Context.instance().max_sockets = 4 * MACHINES
-    with tempfile.TemporaryDirectory() as home, closing(Cluster(Path(home), quiet=True)) as cluster:
-        cluster.start_master()
-        paths = [cluster.add_user(f"node{number}", "agent") for number in range(MACHINES)]
-        agents = [PlayedAgent(path, f"127.1.{at // 250}.{at % 250 + 1}") for at, path in enumerate(paths)]
-        threading.Thread(target=play, args=(agents,), daemon=True).start()
-        cluster.wait_connected(*(path.stem for path in paths))
+    with (
+        tempfile.TemporaryDirectory() as home,
+        closing(Cluster(Path(home), quiet=True)) as cluster,
+        played.agents(cluster.start_master(), MACHINES, _RESOURCES, _GPUS),
+    ):
         pages = fill(cluster.client, cluster.home)
         url = cluster.start("dashboard").stdout.readline().decode().strip()
         for page in pages:

@@ -65,7 +65,7 @@ def other_user():
 
 
 def separate():
-    commands = [[*TRUE, f"--seed={number}"] for number in range(5000)]
+    commands = [[*TRUE, "--seed", str(number)] for number in range(5000)]
     for slots in (2, 8, 64):
         compare("5,000 jobs, in one call", 5000, slots, lambda peer, _: peer.separate_in_one_call(commands))
     for slots in (2, 8):
@@ -73,16 +73,20 @@ def separate():
 
 
 def latency():
-    with started(Gridden, 2) as ours, started(HyperQueue, 2) as theirs:
-        samples = {"Gridden": [], "HyperQueue": []}
-        for _ in range(200):
-            time.sleep(0.1)
-            samples["Gridden"].append(ours.separate([TRUE]) * 1000)
-            time.sleep(0.1)
-            samples["HyperQueue"].append(theirs.array(TRUE, 1) * 1000)
-    for name, its in samples.items():
-        cuts = statistics.quantiles(its, n=100)
-        print(f"one task on an idle cluster, {name}: p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms")
+    """After the short pause a like job finds the last one's allocation still there; after the long one it is gone."""
+    for pause_s, count in ((0.1, 200), (1.2, 50)):
+        with started(Gridden, 2) as ours, started(HyperQueue, 2) as theirs:
+            samples = {"Gridden": [], "HyperQueue": []}
+            for _ in range(count):
+                time.sleep(pause_s)
+                samples["Gridden"].append(ours.separate([TRUE]) * 1000)
+                time.sleep(pause_s)
+                samples["HyperQueue"].append(theirs.array(TRUE, 1) * 1000)
+        for name, its in samples.items():
+            cuts = statistics.quantiles(its, n=100, method="inclusive")
+            print(
+                f"one task after {2 * pause_s:g} s of idleness, {name}: p50 {cuts[49]:.1f} ms, p99 {cuts[98]:.1f} ms"
+            )
 
 
 def million():

@@ -1,17 +1,20 @@
 """A cluster of real processes for tests. It owns every one of them, and fails on a death that it did not cause."""
 
+import io
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import time
 from pathlib import Path
 
 import pytest
 
 from gridden import Client, local
+from gridden_agent import procfs
 from gridden_core import files
 
 REPO = Path(__file__).parent.parent
@@ -39,6 +42,20 @@ def needs(*programs, root=False):
 def until_exists(path):
     """Shell text that waits for a file, so that a test decides when a task ends."""
     return f"while [ ! -e {path} ]; do sleep 0.05; done"
+
+
+def check_out_first_release(folder):
+    """From git's history."""
+    with tarfile.open(
+        fileobj=io.BytesIO(subprocess.check_output(["git", "archive", "a629f86"], cwd=REPO))
+    ) as tar:
+        tar.extractall(folder, filter="data")
+    return folder
+
+
+def alive(pid):
+    stat = procfs.stat(int(pid))
+    return stat is not None and not stat.zombie
 
 
 def read_lines(path):

@@ -17,6 +17,7 @@ from gridden_core.units import parse_time
 SLOW_S = 60.0  # for an answer that may take the master many slices
 
 _PAGE = 5000
+_WAITED = 500  # jobs a request: the first ones' records are read while the rest run
 _PARKED_S = 10.0
 
 
@@ -24,10 +25,10 @@ def wait_for(connection: Connection, numbers: Sequence[int], timeout: float | No
     """The master answers when they have ended; nothing is polled."""
     deadline = float("inf") if timeout is None else time.monotonic() + timeout
     infos: list[JobInfo] = []
-    for at in range(0, len(numbers), _PAGE):
+    for at in range(0, len(numbers), _WAITED):
         while True:
             parked_s = min(max(deadline - time.monotonic(), 0), _PARKED_S)
-            request = requests.Wait(list(numbers[at : at + _PAGE]), parked_s)
+            request = requests.Wait(list(numbers[at : at + _WAITED]), parked_s)
             page = connection.ask(request, list[JobInfo], parked_s, patient=timeout is None)
             if all(info.state in ENDED for info in page):
                 break

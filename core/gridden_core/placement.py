@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import msgpack
 
 from gridden_core.protocol import Demand, Host, Offer, Placement
-from gridden_core.resources import ANY, Amounts, Triple, millionths, take_copies
+from gridden_core.resources import ANY, Amounts, Triple, millionths, room_for, take_copies
 
 
 class Refused(Exception):
@@ -70,14 +70,18 @@ def first_fit(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Iterator[t
     for host, room in rooms:
         # What took no task will take none later, and nor will a machine like it.
         likeness = msgpack.encode((host.group, host.roles, host.envhard, host.envsoft, host.switchable, room))
-        before = unplaced
+        before, lacking = unplaced, set[Triple]()
         for parts in (left.get(host.ip, {}), {} if likeness in useless else left.get(None, {})):
             for number, count in list(parts.items()):
                 part = offer.parts[number]
+                if not lacking.isdisjoint(part.resources):
+                    continue
                 taken = 0 if mismatch(host, offer.group, part) else take_copies(part.resources, room, count)
                 parts[number], unplaced = count - taken, unplaced - taken
                 if taken == count:
                     del parts[number]
+                else:
+                    lacking.update(triple for triple in part.resources if not room_for([triple], room, 1))
                 yield host, number, taken
         if not unplaced:
             return

@@ -188,3 +188,14 @@ def test_a_long_domain_is_served_too(bare, door):
     bare.client.submit(shell=f"exec {sys.executable} -m http.server --bind 127.0.0.1 $PORT", ingress=domain)
     wait_until(lambda: door(domain) == 200)
     assert door(domain.replace(".", "-", 1)) == 404
+
+
+def test_a_switch_that_fails_for_one_member_keeps_a_gangs_attempts_in_step(switching, tmp_path):
+    flaky = tmp_path / "flaky"
+    flaky.write_text(f"#!/bin/sh\n[ -e {tmp_path}/tried ] || {{ touch {tmp_path}/tried; exit 1; }}\n")
+    flaky.chmod(0o755)
+    switching.add_agent("node2", "--cpus", "4", "--envsoft", "app=1", "--switch", f"app={flaky}")
+    job = switching.client.submit(
+        shell="echo $GRIDDEN_ATTEMPT", count=2, cpus=4, envsoft={"app": "2"}, retries=1
+    )
+    assert (job.wait(30).state, job.logs()) == ("success", b"2\n2\n")

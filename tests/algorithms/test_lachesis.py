@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from gridden_core import pipe
-from gridden_core.protocol import Demand, Offer, Product, call, load_task, stoped
+from gridden_core.protocol import Demand, Offer, Product, call, load_task, stoped, submit_job
 from gridden_simulator.scores import score
 from gridden_simulator.simulation import simulate
 from gridden_simulator.workload import Workload
@@ -191,3 +191,31 @@ def test_a_reservation_waits_for_loaded_tasks_whose_jobs_were_never_told():
         assert placed(running) == {}
         running.news += [stoped(jobid, "T", True, "exit:0") for jobid in ("J.1", "J.2")]
         assert list(placed(running, 1)) == ["wide"]
+
+
+@pytest.mark.parametrize("algorithm", ["lachesis", "easy"])
+def test_a_restart_keeps_a_reservation_that_is_near(algorithm):
+    with cluster(algorithm, machine()) as running:
+        old = offer("J.1", cores=3, timelimit=1000)
+        running.news.append(submit_job(old, submitted=0))
+        running.news.append(load_task(old, old.parts[0], "T", "a", [("CPU", "0", 3072)], started=0))
+        running.hosts["a"].pool.book([("CPU", "0", 3072)])
+        for jobid, cores, limit in (("J.2", 4, 100), ("J.3", 1, 900), ("J.4", 1, 5)):
+            running.submit(offer(jobid, cores, timelimit=limit))
+            running.news[-1]["data"][0]["submitted"] = 10 if jobid == "J.2" else 980
+        assert placed(running, 990) == {"J.4": ["a"]}
+
+
+def test_after_a_restart_an_owner_who_has_had_the_machine_all_along_still_goes_second():
+    with cluster("lachesis", machine(cores=2)) as running:
+        for jobid, owner, submitted in (("J.3", "hog", 0), ("J.4", "newcomer", 4990)):
+            running.submit(offer(jobid, owner=owner))
+            running.news[-1]["data"][0]["submitted"] = submitted
+        for old in (offer("J.1", owner="hog"), offer("J.2", owner="hog")):
+            running.news.append(submit_job(old, submitted=0))
+            running.news.append(
+                load_task(old, old.parts[0], old.jobid, "a", [("CPU", "0", 1024)], started=4950)
+            )
+        assert placed(running, 5000) == {}
+        running.news.append(stoped("J.1", "J.1", True, "exit:0"))
+        assert placed(running, 5010) == {"J.4": ["a"]}

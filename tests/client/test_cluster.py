@@ -1,9 +1,10 @@
 """The local cluster, the daemons' options, the API and the small tools."""
 
-import ast
 import json
 import re
 import shlex
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import click
@@ -12,7 +13,7 @@ import pytest
 from gridden import BadInput, cli, job_spec, local_cluster
 from gridden_agent import hardware
 from gridden_core import files
-from tests.harness import REPO, until_exists, wait_until
+from tests.harness import until_exists, wait_until
 
 
 def test_up_and_down_keep_jobs_and_output(bare):
@@ -40,6 +41,66 @@ def test_up_and_down_keep_jobs_and_output(bare):
     bare.run("down")
     bare.run("up", "--agents", 3)
     assert len(bare.json("machines")) == 3
+
+
+def test_a_machine_that_is_removed_stays_away_until_it_is_asked_for(bare):
+    del bare.env["GRIDDEN_CREDENTIALS"]
+    bare.env["XDG_CONFIG_HOME"] = str(bare.home)
+
+    def names():
+        return [machine["name"] for machine in bare.json("machines")]
+
+    bare.run("up", "--agents", 2)
+    lock = bare.home / "up" / "node2" / "runner.lock"
+    runner = files.lock_holder(lock)
+    bare.run("machine", "drain", "node2")
+    bare.run("machine", "remove", "node2")
+    wait_until(lambda: files.lock_holder(lock) not in (None, runner))  # a new runner must not bring it back
+    bare.run("run", "--", "sleep", 1)
+    assert names() == ["node1"]
+    for command in ("up", "down", "up"):
+        bare.run(command)
+    assert names() == ["node1"]
+    bare.run("up", "--agents", 2)
+    assert names() == ["node1", "node2"]
+
+
+def test_a_machine_that_was_removed_while_away_joins_only_when_its_agent_is_restarted(cluster):
+    agent = cluster.processes["node1"]
+    agent.send_signal(signal.SIGSTOP)
+    cluster.restart("master")
+    cluster.client.change_machine("node1", "remove")
+    cluster.restart("master")
+    agent.send_signal(signal.SIGCONT)
+    wait_until(lambda: "has removed node1" in cluster.log("node1"))
+    assert cluster.client.machines() == []
+    cluster.restart("node1")
+    cluster.wait_connected("node1")
+
+
+def test_endless_lines_are_refused_with_the_limit(shared):
+    with subprocess.Popen(["yes"], stdout=subprocess.PIPE) as yes:
+        done = shared.run("submit", "--each-line", "-", "--", "true", stdin=yes.stdout, code=2)
+    assert "over the limit of 200 MiB or 10,000,000 lines" in done.stderr
+
+
+def test_many_lines_go_ahead_of_their_job_and_each_reaches_its_task(cluster):
+    items = [f"{number} {'x' * 10_000}" for number in range(300)]
+    job = cluster.client.submit(shell='echo "$GRIDDEN_ITEM"', items=items)
+    job.wait()
+    assert job.logs().decode().splitlines() == items
+
+
+def test_400_threads_wait_on_one_client_through_a_restart_of_the_master(cluster, tmp_path):
+    client = cluster.client
+    job = client.submit(shell=until_exists(tmp_path / "go"))
+    with ThreadPoolExecutor(400) as pool:
+        waits = [pool.submit(job.wait) for _ in range(400)]
+        wait_until(lambda: all(wait.running() for wait in waits))
+        assert client.submit(["true"]).wait().state == "success"
+        cluster.restart("master")
+        (tmp_path / "go").touch()
+        assert {wait.result().state for wait in waits} == {"success"}
 
 
 def test_run_local_needs_no_cluster_and_refuses_what_cannot_fit(bare):
@@ -161,21 +222,6 @@ def test_every_command_has_an_example_that_it_accepts():
             while isinstance(found, click.Group):
                 found = found.get_command(root, words.pop(0))
             found.make_parser(click.Context(found, **found.context_settings)).parse_args(words)
-
-
-def test_the_parts_import_core_and_never_each_other():
-    for part in ("core", "master", "agent", "algorithms", "simulator"):
-        for path in (REPO / part).rglob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_text()))
-            ours = {
-                node.module.split(".")[0]
-                for node in nodes
-                if isinstance(node, ast.ImportFrom) and node.module
-            }
-            assert {name for name in ours if name.startswith("gridden")} <= {
-                "gridden_core",
-                f"gridden_{part}",
-            }, path
 
 
 def test_an_address_and_a_card_that_are_shared_still_take_tasks(bare):

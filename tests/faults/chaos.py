@@ -19,8 +19,8 @@ import psutil
 from tests.harness import Cluster, read_lines, wait_until
 
 HOSTS, CORES = 3, 2
-LINE_BYTES = 10
-KINDS = ["master", "agent", "agent", "algorithm", "partition", "partition"]
+LINE_BYTES = 12
+KINDS = ["master", "agent", "agent", "runner", "algorithm", "partition", "partition"]
 
 
 def sh(script, prefix=()):
@@ -68,6 +68,8 @@ class Chaos:
         if kind == "partition":
             partition(self.hosts[name], self.random.choice([["input"], ["output"], ["input", "output"]]))
             self.heal_at[name] = time.monotonic() + self.random.choice([0.5, 2, 5, 12])
+        elif kind == "runner":
+            os.kill(wait_until(lambda: self.cluster.runner_pid(name)), signal.SIGKILL)
         elif kind == "algorithm":
             wait_until(psutil.Process(self.cluster.processes["master"].pid).children)[0].send_signal(
                 signal.SIGKILL
@@ -84,9 +86,8 @@ class Chaos:
     def run(self, tasks, faults):
         """Faults are paced by the ledger, so that every one of them strikes while tasks run."""
         (ledger := self.home / "ledger").touch()
-        script = (
-            f"printf '%9d\\n' $GRIDDEN_INDEX | tee -a {ledger}; sleep 0.02; exit $((GRIDDEN_INDEX % 97 == 0))"
-        )
+        note = f"printf '%9d %d\\n' $GRIDDEN_INDEX $GRIDDEN_ATTEMPT >> {ledger}"
+        script = f"{note}; echo $GRIDDEN_INDEX; sleep 0.02; exit $((GRIDDEN_INDEX % 97 == 0))"
         job, struck = self.cluster.client.submit(shell=script, array=f"1-{tasks}"), Counter()
         for fault in range(1, faults + 1):
             due_bytes = LINE_BYTES * tasks * fault // (faults + 5)
@@ -94,12 +95,29 @@ class Chaos:
             struck[self.strike()] += 1
         self.heal(float("inf"))
         job.wait()
-        indexes = list(range(1, tasks + 1))
-        assert sorted(map(int, read_lines(ledger))) == indexes, "a task was lost or repeated"
-        assert [task.result for task in job.tasks()] == [f"exit:{int(index % 97 == 0)}" for index in indexes]
         self.cluster.wait_connected(*self.hosts)
-        assert list(map(int, job.logs().split())) == indexes, "output was lost"
-        print(f"{tasks:,} tasks ran once each, with true results and whole output, through {dict(struck)}")
+        lost = self.audit(job, Counter(tuple(map(int, line.split())) for line in read_lines(ledger)))
+        assert lost <= CORES * struck["runner"], "more was lost than the killed runners ran"
+        print(
+            f"{tasks:,} tasks ran at most once each, with true results and whole output, through {dict(struck)}; "
+            f"{lost} were lost with their runner"
+        )
+
+    def audit(self, job, starts):
+        """Returns how many tasks were lost, which only a killed runner may cause."""
+        assert set(starts.values()) == {1} and {attempt for _, attempt in starts} == {1}, (
+            "a task was repeated"
+        )
+        tasks = job.tasks()
+        ended = [task for task in tasks if task.result != "lost"]
+        assert all("runner was killed" in task.message for task in tasks if task.result == "lost")
+        assert all((task.index, 1) in starts for task in ended), "a task that never ran has a result"
+        assert all(task.result == f"exit:{int(task.index % 97 == 0)}" for task in ended), "a result is untrue"
+        printed = list(map(int, job.logs().split()))
+        assert printed == sorted(set(printed)) and {task.index for task in ended} <= set(printed), (
+            "output was lost"
+        )
+        return len(tasks) - len(ended)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,11 @@ class Relay:
         with contextlib.suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
-                far = socket.create_connection(self._target)
+                try:
+                    far = socket.create_connection(self._target)
+                except ConnectionError:  # the master is being restarted
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 for ends in ((near, far, "up"), (far, near, "down")):
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()

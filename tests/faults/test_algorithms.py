@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gridden import Client
 from tests.harness import REPO, read_lines, until_exists, wait_until
 
 EXAMPLE = REPO / "examples" / "algorithms" / "first_fit.py"
@@ -114,3 +115,72 @@ def test_a_four_gpu_task_is_not_starved_by_a_stream_of_small_ones(bare):
     wait_until(lambda: stream.info().counts["success"] > 4)
     big, plain = client.submit(["true"], gpus=4), client.submit(["true"], array="1-20")
     assert [info.state for info in client.wait([plain, big], 100)] == ["success", "success"]
+
+
+def test_an_algorithm_like_antdens_own_uses_every_machine_and_is_not_blamed_for_what_it_ignores(
+    bare, tmp_path
+):
+    client = bare.start_master("--algorithm", REPO / "tests" / "faults" / "antden.py").add_agents(2).client
+    bare.add_agent("node3", "--ip", "127.0.0.3", "--envhard", "rack=7")
+    bare.add_agent("head", "--ip", "127.0.0.9", "--role", "master")
+    gang = client.submit(["true"], count=3, cpus=2)
+    assert gang.wait(30).state == "success"
+    client.change_machine("node1", "drain")
+    hopeless = client.submit(["true"], envhard={"rack": "8"})
+    picky = [client.submit(["true"], envhard={"rack": "7"}, name=f"n{n}", count=1 + n % 2) for n in range(20)]
+    picky.append(client.submit(["true"], envhard={"rack": "7"}, array="1-20"))
+    plain, programs = client.submit(["true"]), client.submit(["true"], cpus=0, on="head")
+    assert {info.state for info in client.wait([*picky, plain, programs], 60)} == {"success"}
+    assert {task.machine for job in picky for task in job.tasks()} == {"node3"}
+    assert (plain.tasks()[0].machine, hopeless.why().cause) == ("node2", "envhard")
+    assert client.status().notice == "" and "restarting" not in bare.log("master")
+
+
+def test_why_does_not_guess_the_algorithms_reasons(bare, tmp_path):
+    client = bare.start_master("--algorithm", write_algorithm(tmp_path, "pass")).add_agents(1).client
+    first, second = client.submit(["true"], name="first"), client.submit(["true"], name="second")
+    wait_until(lambda: second.why().cause == "others_ahead")
+    why = first.why()
+    assert (why.cause, why.lines[0]) == (
+        "algorithm",
+        "there is room for it, but the algorithm has not placed it",
+    )
+
+
+def test_stalls_of_the_master_are_not_held_against_the_algorithm(bare, tmp_path):
+    """Each stall begins while the algorithm thinks, and is longer than the patience, which is cut short here."""
+    (tmp_path / "sitecustomize.py").write_text("import gridden_master.supervisor as it; it.PATIENCE_S = 2")
+    think = "[print(' ' * 99999) for _ in range(3)]; print(json.dumps([placement(job) for job in jobs]))"
+    stall = "import os; os.kill(os.getppid(), signal.SIGSTOP); time.sleep(2.2); os.kill(os.getppid(), signal.SIGCONT)"
+    algorithm = write_algorithm(tmp_path, f"{stall}; {think}")
+    client = (
+        bare.start_master("--algorithm", algorithm, env={"PYTHONPATH": str(tmp_path)}).add_agents(1).client
+    )
+    for number in range(3):
+        assert client.submit(["true"], name=f"n{number}").wait(60).state == "success"
+    assert "restarting" not in bare.log("master")
+
+
+def test_a_new_algorithm_is_told_when_jobs_were_submitted_and_tasks_started(cluster, tmp_path):
+    running, waiting = (cluster.client.submit(["sleep", "600"], cpus=2) for _ in range(2))
+    wait_until(lambda: running.info().state == "running")
+    cluster.run("algorithm", "use", write_algorithm(tmp_path, "pass"))
+    for _ in range(2):
+        wait_until(lambda: any("apply" in line for line in read_lines(tmp_path / "heard")))
+        told = {call["name"]: call["data"] for call in map(json.loads, read_lines(tmp_path / "heard")[:6])}
+        assert told["submitJob"][0]["submitted"] == waiting.info().submitted
+        assert told["loadTask"][0]["started"] == running.info().started
+        cluster.kill("master")
+        (tmp_path / "heard").unlink()
+        cluster.restart("master")
+
+
+@pytest.mark.parametrize("algorithm", ["lachesis", "easy"])
+def test_no_reservation_waits_for_a_service(bare, algorithm):
+    client = bare.start_master("--algorithm", algorithm).add_agent("box", "--cpus", 4).client
+    service = client.submit(["sleep", "600"], service=True)
+    wait_until(lambda: service.info().state == "running")
+    wide = client.submit(["true"], cpus=4)
+    assert Client(bare.add_user("daemon")).submit(["true"], cwd="/").wait(30).ended
+    service.stop()
+    assert wide.wait(30).state == "success"

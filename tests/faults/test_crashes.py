@@ -14,12 +14,7 @@ import pytest
 from gridden import Client, GriddenError
 from gridden_agent import procfs
 from gridden_agent.runner import journal
-from tests.harness import read_lines, until_exists, wait_until
-
-
-def alive(pid):
-    stat = procfs.stat(int(pid))
-    return stat is not None and not stat.zombie
+from tests.harness import alive, read_lines, until_exists, wait_until
 
 
 @pytest.mark.parametrize("victims", [["master"], ["node1"], ["master", "node1"]])

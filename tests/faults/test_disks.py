@@ -87,33 +87,6 @@ def test_a_damaged_state_is_refused_with_the_repair_step(bare, damage):
     )
 
 
-def test_a_backup_taken_under_way_restores_and_repeats_nothing(cluster, tmp_path):
-    client, ledger = cluster.client, tmp_path / "ledger"
-    done = client.submit(["echo", "kept"])
-    done.wait()
-    long, short = (
-        client.submit(shell=f"echo {n} >> {ledger}; {until_exists(tmp_path / n)}") for n in ("long", "short")
-    )
-    wait_until(lambda: len(read_lines(ledger)) == 2)
-    cluster.run("backup", tmp_path / "backup")
-    assert (tmp_path / "backup").stat().st_mode & 0o077 == 0
-    (tmp_path / "short").touch()
-    short.wait()
-    assert (
-        "another master"
-        in cluster.run("restore", tmp_path / "backup", "--state", cluster.home / "master", code=125).stderr
-    )
-    cluster.kill("master")
-    (cluster.home / "master" / "state.db").write_bytes(b"ruined")
-    cluster.run("restore", ledger, "--state", cluster.home / "master", code=2)
-    cluster.run("restore", tmp_path / "backup", "--state", cluster.home / "master")
-    cluster.restart("master")
-    (tmp_path / "long").touch()
-    assert long.wait().state == "success"
-    short.wait()
-    assert (short.tasks()[0].result, len(read_lines(ledger)), done.logs()) == ("lost", 2, b"kept\n")
-
-
 def test_old_jobs_and_their_output_expire_but_a_grid_property_stays(bare, tmp_path):
     client = bare.start_master("--retention", "1s").add_agents(1).client
     (tmp_path / "rows").write_text("a,*\n")

@@ -260,3 +260,20 @@ def test_after_a_failed_post_the_same_run_redoes_what_failed(grid):
     grid.do("run", *options, code=50)
     (grid.folder / "fixed").touch()
     grid.do("run", *options)
+
+
+def test_the_master_starts_after_a_stopped_step_was_removed_within_its_grace(lonely):
+    cluster = lonely.cluster.start_master().add_agents(1)
+    lonely.start("a\nb\nc\n")
+    script = f"trap '' TERM; touch began; {until_exists('go')}"
+    cluster.start(*lonely.arguments("exec", "one", "--grace", "10m", "--shell", script), cwd=lonely.folder)
+    wait_until((lonely.folder / "began").exists)
+    job = cluster.client.job(cluster.client.grids()[0].job)
+    job.stop()
+    lonely.do("remove")
+    lonely.start("other\n")
+    cluster.restart("master")
+    (lonely.folder / "go").touch()
+    assert job.wait(30).state == "stopped"
+    lonely.step("one", "true")
+    assert lonely.states("one") == ["normal"]

@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridden_core import VERSION
-from tests.harness import until_exists, wait_until
+from tests.harness import check_out_first_release, until_exists, wait_until
 from tests.rollout.lab import Lab
 
 AWKWARD = 'it\'s "$HOME" \\ 100% #1 `id` 日本語 🙂'
@@ -273,6 +273,37 @@ def test_a_reinstall_finds_the_jobs_and_keys_and_a_purge_leaves_nothing(lab):
     assert lab.gridden(f"logs {job}") == "kept"
     lab.play("uninstall.yml", "-e", "gridden_purge=true")
     assert [leftovers(guest) for guest in lab.guests.values()] == [[], [], []]
+
+
+def test_the_upgrade_from_the_first_release_drains_by_itself_and_costs_no_task(lab):
+    present, lab.checkout = lab.checkout, check_out_first_release(lab.folder / "first")
+    lab.inventory["gridden_master"]["hosts"]["head"]["gridden_master_options"] = {"lost-after": "5s"}
+    lab.play()
+    finish = start_task(lab, "node1", then="exit 7")
+    service = lab.gridden("submit --service --on head -- sleep 9999")
+    waiting = lab.gridden("submit --on node1 --cpus 2 -- true")
+    lab.checkout = present
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(lab.play)
+        listing = "machines --json"
+        wait_until(
+            lambda: upgrade.done() or lab.gridden(listing, check=False).count('"upgrading": true') == 2, 600
+        )
+        with pytest.raises(TimeoutError):
+            upgrade.result(timeout=40)
+        assert finish() == ("exit:7", 1)
+        upgrade.result()
+    assert "head takes no new work while services run" in lab.output
+    lab.gridden(f"wait {waiting}")
+    assert [(task["state"], task["attempt"]) for task in lab.json(f"tasks {service}")] == [("running", 1)]
+    lab.guests["head"].sh("systemctl restart gridden-runner")
+    wait_until(
+        lambda: (
+            [(task["state"], task["attempt"]) for task in lab.json(f"tasks {service}")] == [("running", 2)]
+        )
+    )
+    assert {machine["state"] for machine in lab.machines().values()} == {"ready"}
+    lab.play("uninstall.yml", "-e", "gridden_purge=true")
 
 
 def test_the_steps_by_hand_make_a_cluster(lab):

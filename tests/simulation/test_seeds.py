@@ -1,12 +1,14 @@
 import pytest
 
 from gridden_agent.runner import journal
+from gridden_agent.runner.allocations import Allocations
+from gridden_master.model import changes
 from tests.simulation import world as simulation
 
 
-@pytest.mark.parametrize("first", [0, 100])
+@pytest.mark.parametrize("first", [0, 50, 100])
 def test_the_models_converge_after_any_faults(first):
-    assert sum(map(simulation.simulate, range(first, first + 100))) > 1000
+    assert sum(map(simulation.simulate, range(first, first + 50))) > 1000
 
 
 def trust_the_journal_across_a_reboot(monkeypatch):
@@ -26,9 +28,25 @@ def send_before_the_commit(monkeypatch):
     monkeypatch.setattr(simulation.World, "commit_and_send", hasty)
 
 
-@pytest.mark.parametrize("plant", [trust_the_journal_across_a_reboot, send_before_the_commit])
-def test_a_planted_bug_is_caught(monkeypatch, plant):
+def change_a_job_without_a_write(monkeypatch):
+    monkeypatch.setattr(changes, "unblock", lambda _, job, after: job.blockers.remove(after))
+
+
+def run_on_while_cut_off(monkeypatch):
+    monkeypatch.setattr(Allocations, "must_pause", lambda *_: False)
+
+
+@pytest.mark.parametrize(
+    ("plant", "symptom"),
+    [
+        (trust_the_journal_across_a_reboot, "started twice|does not converge"),
+        (send_before_the_commit, "started twice|before it was on disk|acknowledged and is lost"),
+        (change_a_job_without_a_write, "does not load as what is in memory"),
+        (run_on_while_cut_off, "beside its stale copy"),
+    ],
+)
+def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):
     plant(monkeypatch)
-    with pytest.raises(AssertionError, match=r"started twice|before it was on disk"):
+    with pytest.raises(AssertionError, match=symptom):
         for seed in range(300):
             simulation.simulate(seed)

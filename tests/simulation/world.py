@@ -110,6 +110,16 @@ class World:
         for host in self.hosts:
             host.beat()
 
+    def cut_off_for_long(self, host):
+        """Until it is lost, while the others stay in touch."""
+        host.cut_off = True
+        for _ in range(LOST_AFTER_S // 5 + 1):
+            self.pass_time(5)
+            for _ in range(2):
+                while self.network:
+                    self.deliver()
+                self.commit_and_send()
+
     def back_up(self):
         self.master.back_up()
         self.master.send(self.from_master)
@@ -139,6 +149,7 @@ class World:
             lambda: (self.master.commit(), self.master.restart()),
             self.master.restart_algorithm,
             self.random.choice([self.back_up, self.restore, self.master.expire]),
+            lambda: self.cut_off_for_long(host),
             host.start_agent,
             host.start_runner,
             host.reboot,

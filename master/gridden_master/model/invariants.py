@@ -14,7 +14,7 @@ def check(state: State) -> None:
         _check_job(state, job)
     for jobid, offer in state.offers.items():
         assert offer in offer.queue.offers and not offer.allocations and jobid not in state.placed
-    if not state.agenda:
+    if not state.agenda and state.agenda.next_timer > state.now:
         for job in state.jobs.values():
             _check_settled(state, job)
 

@@ -1,5 +1,7 @@
 """A job's life once it is in memory: held, listed, changed, stopped, ended, reopened."""
 
+from msgspec.structs import replace
+
 from gridden_core import protocol
 from gridden_core.errors import BadInput
 from gridden_core.jobs import job_id
@@ -21,7 +23,7 @@ def review(state: State, job: Job) -> None:
         job.kind.list_ready(state)
     counts = job.tally.counts
     if job.kind.review(state):
-        state.agenda.add(job)
+        state.agenda.add_at(state.now, job)  # with the next event, since that was a whole slice
     elif not (counts["waiting"] or counts["running"] or job.allocations):
         _finish(state, job)
         return
@@ -42,6 +44,7 @@ def stop(state: State, job: Job, reason: Stop) -> None:
     """The first reason stands, unless it is one after which the job would run again."""
     if job.status.stop and (job.status.stop.cause != "gang" or job.status.gang_failures >= job.spec.retries):
         return
+    reason = replace(reason, time=state.wall)
     changes.set_status(state, job, stop=reason)
     changes.note(state, job, "stopped", reason.text, reason.by)
     queues.unlist(state, job)

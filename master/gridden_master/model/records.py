@@ -45,6 +45,7 @@ class Stop(Struct, frozen=True):
     cause: StopCause
     text: str
     by: str | None = None
+    time: float = 0  # set when it takes effect
 
     @property
     def job_state(self) -> str:

@@ -1,6 +1,7 @@
 """Sessions with agents. Within one, messages come once and in order; each new one begins by comparing notes."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from gridden_core.errors import BadInput, Denied, NotFound, Unreachable
 from gridden_core.orders import (
@@ -34,9 +35,7 @@ def knock(state: State, event: events.Knocked) -> None:
     if known and known.removed and known.agent_run == knock.run:
         raise NotFound(machines.dismissal(name))
     if machine and machine.session and machine.session.home != knock.home:
-        raise Denied(
-            f"another agent, with another state folder, is connected as {name}; each needs its own key"
-        )
+        _contest(state, machine, machine.session, knock.run)
     if knock.token and not (known and known.token == knock.token):
         for other in state.machines.values():
             if other.record.token == knock.token:
@@ -79,6 +78,7 @@ def turn_away(state: State, event: events.TurnedAway) -> None:
     """Its machine is not lost for that: its tasks run on, and are taken up once the two agree."""
     if machine := state.machines.get(event.name):
         machine.heard, machine.refusal = state.now, event.reason
+        _probe(state, machine)
 
 
 def undelivered(state: State, event: events.Undelivered) -> None:
@@ -111,6 +111,21 @@ def watch(state: State) -> None:
             machines.lose(state, machine, f"{machine.name} was silent for {format_time(state.lost_after_s)}")
         elif silent_s > SILENCE_S and machine.session:
             machines.disconnect(state, machine)
+
+
+def _contest(state: State, machine: Machine, session: Session, run: str) -> NoReturn:
+    """The agent that has the session may have died just now. It keeps the name only if it is heard again."""
+    if machine.heard > session.contested.setdefault(run, state.now):
+        raise Denied(
+            f"another agent, with another state folder, is connected as {machine.name}; each needs its own key"
+        )
+    _probe(state, machine)
+    raise Unreachable(f"the master is finding out whether the last agent of {machine.name} is still there")
+
+
+def _probe(state: State, machine: Machine) -> None:
+    """A message to an agent that has gone is not delivered, which closes its session."""
+    state.order(machine, Ack([]))
 
 
 def _close(state: State, name: str) -> None:

@@ -208,6 +208,7 @@ class Session:
     number: int
     home: str
     agent_run: str
+    contested: dict[str, float] = field(default_factory=dict)  # when other agents first asked for its name
     received: int = 0
     sent: int = 0  # counted by whoever sends the orders
 

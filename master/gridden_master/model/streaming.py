@@ -41,7 +41,7 @@ def review_queue(state: State, queue: Queue) -> None:
     else:
         for allocation in list(queue.unfilled):
             allocations.close(state, allocation)
-    if queue.size or queue.offers:
+    if queue.size or queue.offers or (queue.job and queue.job.kind.max_running()):
         state.changed_queues[queue] = None
         state.effects.wants_round |= _needs_round(queue)
     elif not queue.allocations and state.shared_queues.get(queue.key) is queue:
@@ -54,9 +54,12 @@ def release_idle(state: State) -> None:
 
 
 def others_wait(state: State, queue: Queue) -> bool:
-    job = queue.job
-    return len(state.offers) > (
-        sum(len(its.offers) for its in job.queues.values()) if job else len(queue.offers)
+    """Whether any task is on offer, or is about to be, that is neither of this queue nor of its job."""
+    own = queue.job.queues.values() if queue.job else [queue]
+    if len(state.offers) > sum(len(its.offers) for its in own):
+        return True
+    return any(
+        it.size and it is not queue and not (it.job and it.job is queue.job) for it in state.changed_queues
     )
 
 

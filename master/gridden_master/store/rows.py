@@ -31,6 +31,7 @@ class StopRow(Row):
     cause: str
     text: str
     by: str | None
+    time: float = 0
 
 
 class FactsRow(Row):
@@ -176,7 +177,7 @@ def attempt(data: bytes) -> EndedAttempt:
 
 
 def stop_row(stop: Stop | None) -> StopRow | None:
-    return StopRow(stop.cause, stop.text, stop.by) if stop else None
+    return StopRow(stop.cause, stop.text, stop.by, stop.time) if stop else None
 
 
 def digest(environment: bytes) -> bytes:

@@ -37,7 +37,7 @@ INDEXES = {
     "jobs_by_state": "jobs (state) WHERE state != 'success'",
     "specs_by_environment": "specs (environment)",
     "uploads_by_job": "uploads (job)",
-    "tasks_by_state": "tasks (job, state, idx, round) WHERE state != 'success'",
+    "tasks_by_state": "tasks (job, state, idx, round, result, machine) WHERE state != 'success'",
 }
 
 STATEMENTS = [

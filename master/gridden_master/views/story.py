@@ -26,15 +26,15 @@ def tell(store: Store, job: Job | Summary, task: int | None, own: bool) -> Story
         if it.live and it.index <= last
     ]
     events = [JobEvent(facts.submitted, "submitted", by=facts.owner)]
-    # The machines' clocks are not the master's, so no attempt is told as ending after its job.
+    events += [JobEvent(note.time, note.event, note.detail, note.by) for note in notes[-MOST:]]
+    # The machines' clocks are not the master's, so an attempt's times are kept within what the master saw.
     end = job.status.ended or float("inf")
     for attempt in ended[:MOST]:
         events += _beginning(attempt.index, attempt.number, attempt, end)
         events.append(_ending(attempt, own, end))
     for index, number, it in live[:MOST]:
         events += _beginning(index, number, it, end)
-    events += [JobEvent(note.time, note.event, note.detail, note.by) for note in notes[-MOST:]]
-    events.sort(key=lambda event: event.time)
+    events.sort(key=lambda event: (event.time, event.event == "finished"))
     return Story(events, complete=max(len(notes), len(ended), len(live)) <= MOST)
 
 
@@ -55,7 +55,7 @@ def _ending(attempt: EndedAttempt, own: bool, end: float) -> JobEvent:
     detail = ": ".join(
         filter(None, (attempt.result, stop.text if stop else "", attempt.message if own else ""))
     )
-    time = _within(attempt.ended, attempt.placed, end)
+    time = _within(attempt.ended, stop.time if stop else attempt.placed, end)
     return JobEvent(
         time, "ended", detail, stop.by if stop else None, attempt.index, attempt.number, attempt.machine
     )

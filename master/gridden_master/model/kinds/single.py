@@ -16,7 +16,9 @@ class Single(Kind):
         queues.remove(state, self.job, 1)
 
     def queues_of(self, state: State, index: int) -> list[Queue]:
-        return [queues.shared(state, self._key)]
+        queue = queues.shared(state, self._key)
+        self._key = queue.key  # one copy for all the jobs
+        return [queue]
 
     def fullest_queue(self, state: State) -> Queue | None:
         """One that is queued at a runner has left its queue, but still waits."""
