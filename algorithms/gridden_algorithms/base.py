@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Raw, json
 
 from gridden_algorithms import calls
-from gridden_algorithms.calls import Id, JobArg, Part, PartArg, ProductArg, TaskArg
+from gridden_algorithms.calls import Id, JobArg, ParsedDemand, PartArg, ProductArg, TaskArg
 from gridden_core.placement import mismatch
 from gridden_core.protocol import Demand, Host, Product, task_id
 from gridden_core.resources import Triple, millionths
@@ -32,7 +32,7 @@ class Job:
     nice: int = 5
     owner: str = ""
     name: str = ""
-    parts: list[Part] = field(default_factory=list)
+    parts: list[ParsedDemand] = field(default_factory=list)
     conf: list[PartArg] = field(default_factory=list)
     started: float = 0
     tasks: dict[str, Spot] = field(default_factory=dict)  # those that have not ended

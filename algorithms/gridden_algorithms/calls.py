@@ -59,7 +59,7 @@ class ProductArg(Struct):
     res: list[LooseTriple]
 
 
-class Part(Demand):
+class ParsedDemand(Demand):
     task: Hashable = None  # equal for parts whose tasks ask for the same and may go to the same machines
     site: Hashable = None  # equal for parts whose tasks may go to the same machines
 
@@ -87,13 +87,13 @@ _executer = json.Decoder(_Executer, strict=False).decode
 
 
 @lru_cache(maxsize=4096)
-def demand(scheduler: bytes) -> Part:
+def demand(scheduler: bytes) -> ParsedDemand:
     part = _scheduler(scheduler)
     bare = part.resources and isinstance(part.resources[0], str)
     resources = split_counted(triples([part.resources] if bare else part.resources))
     envhard, envsoft, site = pairs(part.envhard), pairs(part.envsoft), (part.envhard, part.envsoft, part.ip)
     task = (site, *resources)
-    return Part(
+    return ParsedDemand(
         resources,
         part.count,
         envhard,

@@ -64,6 +64,7 @@ def prepare(saved: Store, now: float, known: tuple[int, int] = (0, 0)) -> Restor
     age_s = _LEAST_AGE_S + math.ceil(max(now - (taken or now), 0))
     last_job = max((saved.last_job() // JOBS_PER_SECOND + 1 + age_s) * JOBS_PER_SECOND, known[0] + 1)
     saved.set("epoch", max(saved.get("epoch") + age_s * EPOCHS_PER_SECOND, known[1]))
+    saved.set("is_backup", None)
     cluster = Cluster(saved, math.inf, 0, now)
     cluster.apply(events.Restored(last_job))
     cluster.commit()

@@ -32,7 +32,12 @@ def open_store(state: Path) -> Store:
         )
     for leftover in state.glob("backup-*"):
         leftover.unlink()
-    return Store(path)
+    saved = Store(path)
+    if saved.get("is_backup"):
+        raise GriddenError(
+            f"{path} is a backup; move it away, and run `gridden restore FILE --state {state}` on it"
+        )
+    return saved
 
 
 def listen(config: Config, saved: Store) -> Listener:

@@ -1,6 +1,7 @@
 """A master that goes back to a backup uses no id twice, kills nothing, and runs nothing again by itself."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -82,6 +83,16 @@ def test_what_happened_after_the_backup_is_not_harmed_or_repeated(cluster, noted
         Client(alice).release(ended.id)
     cluster.run("release", ended)
     assert ended.wait().state == "success"
+
+
+def test_a_backup_that_is_copied_in_by_hand_is_refused(cluster):
+    cluster.run("backup", "backup")
+    cluster.kill("master", signal.SIGTERM)
+    shutil.copy(cluster.home / "backup", cluster.home / "master" / "state.db")
+    assert (
+        "is a backup"
+        in cluster.run("master", "--state", "master", "--listen", "127.0.0.1:0", code=125).stderr
+    )
 
 
 def test_the_same_backup_restored_twice_gives_no_id_twice(cluster):

@@ -112,7 +112,7 @@ class Host:
             allocation = self.runner.by_number[attempt.key[0]]
             lasts = outcome != "stopped" and attempt.launch.argv[0] == b"long"
             if self.is_moving(attempt) or outcome == "stopped":
-                if self.chance() < (0.03 if lasts else 0.4):
+                if self.chance() < (0.02 if lasts else 0.4):
                     self.end(allocation, attempt, self.running.pop(attempt))
                 elif self.chance() < 0.1:
                     self.runner.found_slow(allocation)

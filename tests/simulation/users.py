@@ -17,9 +17,9 @@ class Users:
         actions = [self.stop, self.retry, self.retry, self.update, self.drain, self.resume, self.remove]
         self.random.choice([*actions, self.explain, self.release, *[self.advance_a_grid] * 4])()
 
-    def submit(self):
+    def submit(self, kinds=None):
         kind = self.random.choice(
-            [self.one_task, self.like_jobs, self.gang, self.array, self.array, self.service]
+            kinds or [self.one_task, self.like_jobs, self.gang, self.array, self.array, self.service]
         )
         specs = kind()
         if self.jobs and self.random.random() < 0.2:
@@ -27,10 +27,13 @@ class Users:
         self.world.ask(requests.Submit(specs, self._token()), list[Receipt], self._acknowledged)
 
     def one_task(self):
-        part, choice = Part([self.random.choice([b"true", b"true", b"long"])], [CORE]), self.random.choice
+        part, choice = Part([self.random.choice([b"true", b"long"])], [CORE]), self.random.choice
         part.envsoft = choice([{}, {}, {}, {"app": "1"}, {"app": "2"}])
         part.envhard = choice([{}, {}, {}, {"rack": "m0"}])
         return [JobSpec([part], retries=choice([0, 0, 1, 2]), **self._environment())]
+
+    def long_task_with_a_retry(self):
+        return [JobSpec([Part([b"long"], [CORE])], retries=1)]
 
     def like_jobs(self):
         parts = [[Part([b"true", b"%d" % at], [CORE])] for at in range(self.random.randint(4, 16))]

@@ -120,6 +120,33 @@ class World:
                     self.deliver()
                 self.commit_and_send()
 
+    def cut_off_the_busiest(self):
+        self.users.submit([self.users.long_task_with_a_retry])
+        self.hurry()
+        host = max(self.hosts, key=lambda host: sum(it.assignment.pausable for it in host.running))
+        self.cut_off_for_long(host)
+        self.hurry(self.random.choice([0, 4]))
+        host.cut_off = False
+
+    def restore_under_new_work(self):
+        self.users.submit([self.users.long_task_with_a_retry])
+        self.back_up()
+        self.users.submit()
+        self.hurry()
+        self.restore()
+
+    def hurry(self, rounds=5):
+        """Everybody gets a turn, with no fault."""
+        for _ in range(rounds):
+            for host in self.hosts:
+                host.run()
+                host.relay()
+            while self.network:
+                self.deliver()
+            self.master.work()
+            self.master.schedule()
+            self.commit_and_send()
+
     def back_up(self):
         self.master.back_up()
         self.master.send(self.from_master)
@@ -172,14 +199,20 @@ class World:
     # One run
 
     def live(self):
-        fault_rate = self.random.choice([0.01, 0.03, 0.1])
+        """A theme is a fault that comes often, and at the moments when it has most to harm."""
+        theme = self.random.choice([None, None, self.restore_under_new_work, self.cut_off_the_busiest])
+        fault_rate = 0.01 if theme else self.random.choice([0.01, 0.03, 0.1])
         for step in range(STEPS):
             if step % 75 == 0:
                 self.users.submit()
+            elif step % 150 == 1 and theme:
+                theme()
             elif self.random.random() < fault_rate:
                 self.fault()
             elif self.random.random() < 0.04:
                 self.users.act()
+            elif step % 75 == 50 and self.held:
+                self.release()
             elif step % 20 == 0:
                 self.pass_time(1)
             else:

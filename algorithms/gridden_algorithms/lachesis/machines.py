@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from gridden_algorithms.base import Job, Spot, Totals, may_take
-from gridden_algorithms.calls import Part
+from gridden_algorithms.calls import ParsedDemand
 from gridden_algorithms.fitting import Draft, View, fill, first_fit, free, lacks_envsoft
 from gridden_algorithms.lachesis.fragments import Ask, Cards, Fragments, ask_of
 from gridden_core import limits
@@ -157,7 +157,7 @@ class Machines:
                     return chosen
         return []
 
-    def _best_first(self, group: str, part: Part) -> Iterator[Host]:
+    def _best_first(self, group: str, part: ParsedDemand) -> Iterator[Host]:
         self._refresh()
         ranking = self._rankings.pop(part.task, None)
         if not ranking and any(millionths(n) > self.largest().get(kind, 0) for kind, _, n in part.resources):
@@ -176,7 +176,7 @@ class Machines:
             else:
                 del entries[at]
 
-    def _rank_new_states(self, ranking: _Ranking, group: str, part: Part) -> None:
+    def _rank_new_states(self, ranking: _Ranking, group: str, part: ParsedDemand) -> None:
         ask, entries = ranking.ask, ranking.entries
         if len(entries) > 2 * len(self._states):
             entries[:] = [entry for entry in entries if entry[-1].hosts]

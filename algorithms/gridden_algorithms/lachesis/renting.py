@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from gridden_algorithms.base import Algorithm, Job
-from gridden_algorithms.calls import Part
+from gridden_algorithms.calls import ParsedDemand
 from gridden_algorithms.fitting import Draft, free, suitable
 from gridden_algorithms.lachesis.group import Group
 from gridden_core.placement import mismatch
@@ -44,7 +44,7 @@ class Renter:
     def apply(self, name: str, group: Group) -> None:
         now = self._cluster.now
         products = [product for product in self._cluster.products.values() if product.group == name]
-        alike: dict[Hashable, list[tuple[Job, Part]]] = {}
+        alike: dict[Hashable, list[tuple[Job, ParsedDemand]]] = {}
         for job in islice(group.line.lane_of, LOOKAHEAD if products else 0):
             for part in job.parts:
                 alike.setdefault(part.task, []).append((job, part))
@@ -58,7 +58,7 @@ class Renter:
         if not any(self._ordered.get(product.id) for product in products):  # a gang may be gathering machines
             self._release_idle(group)
 
-    def _buy_for(self, parts: list[tuple[Job, Part]], products: list[Product], group: Group) -> None:
+    def _buy_for(self, parts: list[tuple[Job, ParsedDemand]], products: list[Product], group: Group) -> None:
         job, part = parts[0]
         rooms = [(product, tasks) for product in products if (tasks := self._room(product, job, part))]
         if not rooms:
@@ -81,13 +81,13 @@ class Renter:
             self._ordered.setdefault(product.id, deque()).append(now)
             self._cluster.order("buy", productid=product.id)
 
-    def _room(self, product: Product, job: Job, part: Part) -> int:
+    def _room(self, product: Product, job: Job, part: ParsedDemand) -> int:
         sample = self._sample.get(product.id)
         if part.ip or (sample and mismatch(sample, job.group, part)):
             return 0
         return min(LOOKAHEAD, room_for(part.resources, Pool(with_ids(product.resources)).free))
 
-    def _openings(self, job: Job, part: Part, group: Group) -> list[float]:
+    def _openings(self, job: Job, part: ParsedDemand, group: Group) -> list[float]:
         """In how many seconds there will be room for each further task, on the machines that there are."""
         now, future = self._cluster.now, Draft()
         hosts = suitable(job, part, group.machines.hosts)

@@ -10,7 +10,7 @@ from itertools import count
 from operator import itemgetter
 
 from gridden_algorithms.base import may_take
-from gridden_algorithms.calls import Part
+from gridden_algorithms.calls import ParsedDemand
 from gridden_algorithms.lachesis.line import Lane
 from gridden_algorithms.lachesis.machines import Machines
 from gridden_core.protocol import Host
@@ -22,7 +22,9 @@ _Entry = tuple[int, int, Lane]  # the amount that it waits for, a tie-breaker
 @dataclass(slots=True)
 class _Watch:
     kind: str
-    part: Part | None  # the amount must be free on one machine that suits this part; None: in the whole group
+    part: (
+        ParsedDemand | None
+    )  # the amount must be free on one machine that suits this part; None: in the whole group
     entries: list[_Entry] = field(default_factory=list)  # least first
 
 
@@ -61,7 +63,7 @@ class Sleepers:
                         woken.append(lane)
         return woken
 
-    def _lack(self, lane: Lane) -> tuple[str, int, Part | None]:
+    def _lack(self, lane: Lane) -> tuple[str, int, ParsedDemand | None]:
         """Something without which the job cannot fit: if possible, something that is missing now."""
         parts, free = lane.head.job.parts, self._machines.free_in_all()
         if len(parts) > 1 or not parts[0].ip:

@@ -90,7 +90,7 @@ def jobs(state: str | None, owner: str | None, everything: bool, limit: int | No
             i.id,
             i.name[:40],
             i.owner,
-            f"{i.state} (held)" if i.held and not i.ended else i.state,
+            f"{i.state} (held)" if i.held else i.state,
             show.counts(i.counts),
             i.nice,
             show.moment(i.submitted),

@@ -25,7 +25,7 @@ def _check_machine(state: State, machine: Machine) -> None:
         it.resources for it in machine.record.survivors
     ]:
         resources.add(room, held, -1)
-    assert resources.triples(room) == resources.triples(machine.host.pool.free), (
+    assert {*resources.triples(room)} == {*resources.triples(machine.host.pool.free)}, (
         f"{machine.name} has a wrong sum"
     )
     assert machine.session or not machine.host.usable, f"{machine.name} is away, yet on offer"

@@ -62,11 +62,13 @@ def _still_runs(state: State, attempt: Attempt) -> None:
 def _adopt(state: State, machine: Machine, running: Running) -> bool:
     """Take up an attempt of a task that was still waiting at the backup."""
     job, (number, serial, attempt_number) = state.jobs.get(running.job), running.key
-    if not (job and job.status.held and job.kind.adopts() and _waits(state, job, running.index)):
+    if not (
+        job and job.status.held and job.kind.adopts() and _awaits(state, job, running.index, attempt_number)
+    ):
         return False
     task = queues.recall(state, job, running.index)
     attempts.give_up_missing(state, task)
-    task.attempts = max(attempt_number, 1) - 1
+    task.attempts = attempt_number - 1
     allocation = machine.allocations.get(number)
     if allocation is None:
         machine.host.pool.book(running.resources)
@@ -78,8 +80,11 @@ def _adopt(state: State, machine: Machine, running: Running) -> bool:
     return True
 
 
-def _waits(state: State, job: Job, index: int) -> bool:
+def _awaits(state: State, job: Job, index: int, number: int) -> bool:
+    """Whether the task waits, and has had no attempt with this number or a higher one."""
     if task := job.tasks.get(index):
-        return task.attempt is None or task.attempt.phase is AttemptPhase.MISSING
+        if task.attempt is None:
+            return number > task.attempts
+        return task.attempt.phase is AttemptPhase.MISSING and number > task.attempt.number
     first = state.archive.unstarted(job.number, job.ranges, job.status.round, job.tally.cursor, index, 1)
-    return first == [index] and not job.status.stop
+    return first == [index] and not job.status.stop and number > job.kind.attempts_so_far(state, index)

@@ -125,5 +125,5 @@ def _ahead(allocation: Allocation) -> int:
     if queue.task_s is None or allocation.phase is Phase.STALLED:
         return 0
     # Less towards the end, so that the last tasks are spread over all the allocations.
-    fair_s = queue.task_s * (queue.size // (1 + len(queue.allocations)))
-    return min(int(min(max(fair_s, LEAST_AHEAD_S), AHEAD_S) / max(queue.task_s, 1e-6) + 1e-6), MOST_AHEAD)
+    fair, per_second = queue.size // (1 + len(queue.allocations)), 1 / max(queue.task_s, 1e-6)
+    return min(max(fair, int(LEAST_AHEAD_S * per_second)), int(AHEAD_S * per_second), MOST_AHEAD)

@@ -26,12 +26,10 @@ class Unwritable(Exception):
 
 
 class Database:
-    def __init__(self, path: Path, journal: str | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         with self._errors():
             self._connection = sqlite3.connect(path, check_same_thread=False)
-        if journal:
-            self.run(f"PRAGMA journal_mode = {journal}")
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA journal_size_limit = 16777216")
 
@@ -122,6 +120,9 @@ def check(path: Path) -> None:
 
 
 def copy(path: Path, to: Path) -> None:
-    """Of a store that may be in use."""
+    """A backup of a store that may be in use. It is marked, so that no master starts on it until it is restored."""
     with closing(Database(path)) as db:
         db.run("VACUUM INTO ?", str(to))
+    with closing(Database(to)) as db:
+        db.run("REPLACE INTO settings VALUES ('is_backup', 1)")
+        db.commit()

@@ -16,6 +16,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
     gpu_sum, gpu_readings = job.gpu_use if isinstance(job, Job) else (0, 0)
     gpu_readings += tally.gpu_readings
     gpu_percent = (gpu_sum + tally.gpu_percent_sum) / gpu_readings if gpu_readings else None
+    held = status.held and not status.ended
     return JobInfo(
         id=job_id(facts.number),
         name=facts.name,
@@ -27,7 +28,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         submitted=facts.submitted,
         started=status.started,
         ended=status.ended,
-        reason=status.stop.text if status.stop else "it is held since a restore" if status.held else "",
+        reason=status.stop.text if status.stop else "it is held since a restore" if held else "",
         kind=facts.kind,
         command=facts.command if own else "",
         resources=facts.resources,
@@ -35,7 +36,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         max_running=status.max_running,
         after=list(map(job_id, facts.after)),
         usage=Usage(tally.run_seconds, tally.cpu_seconds, tally.peak_mem_mb, gpu_percent),
-        held=status.held,
+        held=held,
     )
 
 
