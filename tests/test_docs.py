@@ -11,7 +11,7 @@ import pytest
 
 from tests.harness import REPO
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted((REPO / "docs").glob("*.md"))]
 RUN = ["jobs.md", "python.md", "grid.md", "services.md", "operations.md", "simulator.md"]
 
 
