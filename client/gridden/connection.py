@@ -56,7 +56,7 @@ class Connection:
             ) from None
         if len(data) > limits.MESSAGE_BYTES:
             raise BadInput(f"a request is at most {limits.MESSAGE_BYTES // limits.MIB} MiB; split the work")
-        envelope = self._deliver(data, serial, parked_s + REPLY_S + len(data) / limits.MIB, patient)
+        envelope = self._deliver(data, serial, parked_s, patient)
         if failure := envelope.failure():
             raise failure
         answer: T = _decoder(reply)(envelope.body)  # type: ignore[arg-type]
@@ -66,16 +66,18 @@ class Connection:
         if self._exchange and self._pid == os.getpid():
             self._exchange.close()
 
-    def _deliver(self, data: bytes, serial: int, timeout_s: float, patient: bool) -> wire.Envelope:
+    def _deliver(self, data: bytes, serial: int, parked_s: float, patient: bool) -> wire.Envelope:
+        timeout_s = parked_s + REPLY_S + len(data) / limits.MIB
         since, told = time.monotonic(), False
         for attempt in itertools.count():
-            exchange = self._open_exchange()
+            exchange, began = self._open_exchange(), time.monotonic()
             try:
                 envelope = exchange.ask(data, serial, timeout_s, REPLY_S)
             except Unreachable as error:
                 self._reached |= exchange.connected
                 now = time.monotonic()
-                since = now if exchange.connected and not attempt else since
+                if exchange.connected:  # time that was spent waiting as planned is no part of the outage
+                    since = since + min(now - began, parked_s) if attempt else now
                 bound_s = RESTART_S if self._reached or patient else ABSENT_S
                 if now - since > bound_s and attempt + 1 >= len(self.credentials.masters):
                     if not (patient and self._reached):

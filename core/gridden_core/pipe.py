@@ -85,12 +85,17 @@ class Pipe:
         self._line = bytearray()
         self._placements: list[Placement] = []
         self._echoes_due = 0
-        self._answer_bytes = 0
+        self._question_bytes = self._answer_bytes = 0
         self._time: float | None = None
 
     @property
     def asking(self) -> bool:
         return self._echoes_due > 0
+
+    @property
+    def round_bytes(self) -> int:
+        """Of the last question, and of its answer so far."""
+        return self._question_bytes + self._answer_bytes
 
     def ask(self, now: float, calls: Iterable[Call]) -> None:
         """Tell the time and the news, then `apply`. A second `time` marks the end of the answer."""
@@ -98,6 +103,7 @@ class Pipe:
         opening = [clock] if now != self._time else []
         lines = _encode([*opening, *calls, call("apply"), clock])
         self._time, self._echoes_due, self._answer_bytes = now, len(opening) + 1, 0
+        self._question_bytes = len(lines)
         self.unsent += lines
         self._log(0, lines)
         self._write()

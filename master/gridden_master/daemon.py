@@ -102,7 +102,8 @@ class Master:
         due = min(self._tick_at, self._commit_at, self._dispatcher.due)
         if not context.trouble:
             agenda = context.state.agenda
-            due = 0 if agenda else min(due, agenda.next_timer, context.supervisor.due)
+            can_ask = pipe and not pipe.asking and context.cluster.pending.wants_round
+            due = 0 if agenda or can_ask else min(due, agenda.next_timer, context.supervisor.due)
         left_s = due - self._now - (time.monotonic() - self._woke)
         ready: dict[object, int] = dict(zmq.zmq_poll(sources, math.ceil(max(left_s, 0) * 1000)))  # type: ignore[arg-type]
         before, self._woke = self._woke, time.monotonic()

@@ -15,6 +15,7 @@ log = logging.getLogger("master")
 
 ASK_EVERY_S = 1.0
 PATIENCE_S = 5.0  # and a second more for each 2,000 calls. The master's own stalls do not count
+BYTES_PER_S = 500_000  # earn a second more too, since a busy master moves one pipe's worth in a turn
 REFUSALS = 5  # bad answers that make a fault
 FAULTS = 3  # within the span below, and the default takes over
 FAULT_SPAN_S = 60.0
@@ -32,7 +33,7 @@ class Supervisor:
         self.chosen = self.running = name
         self.notice = ""
         self._recent_faults: deque[float] = deque(maxlen=FAULTS)
-        self.due = self._asked = 0.0
+        self._asked = self._patience_s = 0.0
         self._again = False
         self._machines_version = 0
 
@@ -40,6 +41,7 @@ class Supervisor:
         if self.pipe:
             self.pipe.close()
         self.pipe = None
+        self.due = 0.0
 
     def listen(self, cluster: Cluster) -> None:
         """Call when one of the pipe's descriptors is ready."""
@@ -53,6 +55,8 @@ class Supervisor:
                 refusals = cluster.apply(events.Placed(answer, self._machines_version)) if answer else []
                 self._again = len(state.offers) < waiting
                 self._count(refusals, placed=self._again)
+            elif self.pipe and self.pipe.asking:
+                self._set_deadline(self.pipe)
         except AlgorithmFault as fault:
             self._fail(state.now, fault)
 
@@ -76,10 +80,14 @@ class Supervisor:
             if is_due or (state.offers and (pending.calls or again)):
                 calls, pending.calls = pending.calls, []
                 self._asked, self._machines_version = state.now, state.machines_version
-                self.due = state.now + PATIENCE_S + len(calls) / 2000
+                self._patience_s = PATIENCE_S + len(calls) / 2000
                 self.pipe.ask(round(time.monotonic() + self._epoch_s, 3), calls)
+                self._set_deadline(self.pipe)
         except AlgorithmFault as fault:
             self._fail(state.now, fault)
+
+    def _set_deadline(self, asked: Pipe) -> None:
+        self.due = self._asked + self._patience_s + asked.round_bytes / BYTES_PER_S
 
     def _start(self, wall: float) -> Pipe:
         try:

@@ -2,13 +2,15 @@
 
 import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import msgspec
 import psutil
 import pytest
 
-from gridden import Client
-from gridden_core import keys, wire
+from gridden import Client, connection
+from gridden_core import keys, requests, wire
+from gridden_core.errors import Unreachable
 from gridden_core.link import Link
 from tests.faults.relay import Relay
 from tests.harness import alive, read_lines, until_exists, wait_until
@@ -136,3 +138,20 @@ def test_a_machine_is_never_lost_for_its_version(bare):
             "running",
             "its agent speaks protocol",
         )
+
+
+def test_a_long_wait_survives_a_second_break_of_the_link(monkeypatch):
+    clock, lives_s = [0], [0, 25]
+
+    def ask(data, serial, *_):
+        if lives_s:
+            clock[0] += lives_s.pop(0)
+            raise Unreachable("the link broke")
+        return wire.unwrap(wire.wrap(0, serial, "done"))
+
+    monkeypatch.setattr(connection, "time", SimpleNamespace(monotonic=lambda: clock[0], sleep=lambda _: None))
+    monkeypatch.setattr(
+        connection, "Exchange", lambda *_: SimpleNamespace(connected=True, trouble=None, ask=ask)
+    )
+    link = connection.Connection(SimpleNamespace(masters=["master"]))
+    assert link.ask(requests.GetStatus(), str, parked_s=30) == "done"

@@ -118,7 +118,8 @@ def test_a_machine_can_be_removed_only_when_idle_or_by_force(bare, tmp_path):
     wait_until(lambda: job.info().state == "running")
     assert "drain it" in bare.run("machine", "remove", "node1", code=2).stderr
     bare.run("key", "revoke", "node1")
-    bare.run("machine", "remove", "node1")
+    assert "may still run 1 task" in bare.run("machine", "remove", "node1", code=2).stderr
+    bare.run("machine", "remove", "node1", "--force")
     assert (job.wait().state, job.tasks()[0].result, client.machines()) == ("failed", "lost", [])
     bare.restart("master")
     assert client.machines() == []

@@ -40,6 +40,7 @@ class Dispatcher:
         self._sleepers: dict[object, set[_Call]] = {}  # by what they wait for
         self._alarms: list[tuple[float, int, _Call]] = []
         self._order = itertools.count()
+        self._batch_ends: float | None = None
 
     @property
     def due(self) -> float:
@@ -49,14 +50,16 @@ class Dispatcher:
         return self._alarms[0][0] if self._alarms else float("inf")
 
     def serve(self, caller: Caller, body: msgspec.Raw) -> None:
-        self._advance(_Call(caller, self._handle(caller, body)))
+        """The requests that come between two calls of `work` share one slice."""
+        self._batch_ends = self._batch_ends or time.monotonic() + self._slice_s
+        self._advance(_Call(caller, self._handle(caller, body)), pause_at=self._batch_ends)
 
     def start_chore(self, steps: Steps[object]) -> None:
         self._paused.append(_Call(None, steps))
 
     def work(self) -> None:
         """Give one paused call its next slice, and wake those whose wait is over."""
-        context = self._context
+        context, self._batch_ends = self._context, None
         if self._paused:
             self._advance(self._paused.popleft())
         ended, context.cluster.pending.ended = context.cluster.pending.ended, []
@@ -97,8 +100,8 @@ class Dispatcher:
         reply = endpoint.handler(self._context, caller, request)
         return (yield from reply) if isinstance(reply, Generator) else reply
 
-    def _advance(self, call: _Call, value: object = None) -> None:
-        pause_at = time.monotonic() + self._slice_s
+    def _advance(self, call: _Call, value: object = None, pause_at: float | None = None) -> None:
+        pause_at = pause_at or time.monotonic() + self._slice_s
         try:
             if not self._context.trouble:
                 self._context.cluster.flush()

@@ -93,12 +93,14 @@ def stop_offer(state: State, offer: Offer) -> None:
 def tell_resources(state: State, machine: Machine) -> None:
     """The algorithm hears of what the machine has, less what runs there without its knowledge."""
     if state.machines.get(machine.name) is machine:
-        pool = Pool(machine.host.pool.resources)
-        for survivor in machine.record.survivors:
-            pool.book(survivor.resources)
-        for allocation in machine.allocations.values():
-            pool.book(() if allocation.taskid else allocation.resources)
-        state.effects.calls.append(protocol.call("setResource", machine.host.ip, triples(pool.free)))
+        resources = machine.host.pool.resources
+        unknown = [triple for survivor in machine.record.survivors for triple in survivor.resources]
+        unknown += [triple for it in machine.allocations.values() if not it.taskid for triple in it.resources]
+        if unknown:
+            pool = Pool(resources)
+            pool.book(unknown)
+            resources = triples(pool.free)
+        state.effects.calls.append(protocol.call("setResource", machine.host.ip, resources))
         state.machines_version += 1
 
 

@@ -145,9 +145,13 @@ def tell_steps(state: State, machine: Machine) -> None:
 
 def remove(state: State, event: events.MachineRemoved) -> None:
     machine = state.machines[event.machine]
-    if (count := task_count(machine)) and machine.session and not event.force:
+    if (count := task_count(machine)) and not (machine.lost or event.force):
+        tasks = plural(count, "task")
+        if machine.session:
+            raise BadInput(f"{machine.name} still runs {tasks}; drain it and wait, or add --force")
         raise BadInput(
-            f"{machine.name} still runs {plural(count, 'task')}; drain it and wait, or add --force"
+            f"{machine.name} is not heard, and may still run {tasks}, which a retry would run beside; "
+            "wait until its tasks count as lost, or add --force if you know that it is off"
         )
     state.order(machine, Dismiss(dismissal(machine.name)))
     lose(state, machine, f"{machine.name} was removed", for_good=True)

@@ -162,6 +162,7 @@ class MachineRecord(Struct, frozen=True):
     removed: bool = False
     restored: bool = False  # the record is from a backup, and the machine has not been heard since
     survivors: tuple[Running, ...] = ()  # attempts that the backup does not know, and that still run
+    lost_after_s: float = 0  # as it was in its last session, on which the runner's lease rests
 
 
 class StepRecord(Struct, frozen=True):

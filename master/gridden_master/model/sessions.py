@@ -106,9 +106,9 @@ def set_keys(state: State, event: events.KeysSet) -> None:
 
 def watch(state: State) -> None:
     for machine in state.machines.values():
-        silent_s = state.now - machine.heard
-        if silent_s > state.lost_after_s and not machine.lost:
-            machines.lose(state, machine, f"{machine.name} was silent for {format_time(state.lost_after_s)}")
+        silent_s, limit_s = state.now - machine.heard, max(state.lost_after_s, machine.record.lost_after_s)
+        if silent_s > limit_s and not machine.lost:
+            machines.lose(state, machine, f"{machine.name} was silent for {format_time(limit_s)}")
         elif silent_s > SILENCE_S and machine.session:
             machines.disconnect(state, machine)
 
@@ -146,7 +146,12 @@ def _open(state: State, name: str, session: Session, reports: Sequence[Report]) 
             _take(state, machine, holdings.results)
             reconcile.reconcile(state, machine, holdings, is_new)
             changes.set_machine(
-                state, machine, token=holdings.token, agent_run=session.agent_run, restored=False
+                state,
+                machine,
+                token=holdings.token,
+                agent_run=session.agent_run,
+                restored=False,
+                lost_after_s=state.lost_after_s,
             )
             state.agenda.add(state.ingress)
             return machine

@@ -130,6 +130,7 @@ class MachineRow(Row):
     removed: bool
     restored: bool
     survivors: list[Running]
+    lost_after_s: float = 0
 
 
 class StepRow(Row):
