@@ -1,8 +1,9 @@
 """One link on which many threads have requests open. Whichever of them is listening hands out the replies."""
 
 import copy
+import io
+import os
 import select
-import socket
 import threading
 import time
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ class Exchange:
         self._lock = threading.Lock()  # a ZeroMQ socket is for one thread at a time
         self._calls: dict[int, _Call] = {}
         self._listener: _Call | None = None
-        self._bell, self._button = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        reading, writing = os.pipe()
+        self._bell, self._button = io.FileIO(reading), io.FileIO(writing, "w")
         self._sources = [(self._link.socket, int(zmq.POLLIN)), (self._link.monitor, int(zmq.POLLIN))]
         self._poll = select.poll()
         for fd in (self._link.socket.fileno(), self._link.monitor.fileno(), self._bell.fileno()):
@@ -75,7 +77,7 @@ class Exchange:
             self._lock.acquire()
             self._listener = None
         if (self._bell.fileno(), select.POLLIN) in ready:
-            self._bell.recv(4096)
+            self._bell.read(4096)
 
     def _collect(self) -> GriddenError | None:
         """Hand out the replies that have come. Returns the trouble, if there is any."""
@@ -102,7 +104,7 @@ class Exchange:
 
     def _wake(self, call: _Call) -> None:
         if call is self._listener:
-            self._button.send(b"!")
+            self._button.write(b"!")
         else:
             call.woken.notify()
 
