@@ -159,7 +159,9 @@ class Allocation:
     @property
     def job(self) -> Job:
         """Whose task runs in it, or else whom it was placed for."""
-        return next((attempt.task.job for attempt in self.attempts.values()), self.offer.job)
+        for attempt in self.attempts.values():
+            return attempt.task.job
+        return self.offer.job
 
 
 @dataclass(eq=False, slots=True)

@@ -78,14 +78,9 @@ def _competition(state: State, job: Job, queue: Queue, terms: Offer) -> Sliced[W
             if ahead
             else Why("algorithm", [text, place])
         )
-    return Why(
-        "resources",
-        [
-            f"what it needs is held by {_holders(terms, well)}",
-            place,
-            (yield from _earliest(state, terms, well)),
-        ],
-    )
+    holders = yield from _holders(terms, well)
+    earliest = yield from _earliest(state, terms, well)
+    return Why("resources", [f"what it needs is held by {holders}", place, earliest])
 
 
 def _place_in_line(state: State, job: Job, queue: Queue, group: str) -> tuple[bool, str]:
@@ -99,14 +94,16 @@ def _place_in_line(state: State, job: Job, queue: Queue, group: str) -> tuple[bo
     return bool(ahead), text + (f", behind {some(job_id(number) for _, number in ahead)}" if ahead else "")
 
 
-def _holders(terms: Offer, well: list[Machine]) -> str:
+def _holders(terms: Offer, well: list[Machine]) -> Sliced[str]:
     wanted = {kind for part in terms.parts for kind, _, _ in part.resources}
     held: dict[tuple[int, str], list[Triple]] = {}
     for machine in well:
         for it in machine.allocations.values():
-            held.setdefault((it.job.number, it.job.facts.owner), []).extend(it.resources)
+            job = it.job
+            held.setdefault((job.number, job.facts.owner), []).extend(it.resources)
         for survivor in machine.record.survivors:
             held.setdefault((survivor.job, survivor.owner), []).extend(survivor.resources)
+        yield
     useful = {holder: [triple for triple in its if triple[0] in wanted] for holder, its in held.items()}
     most_first = sorted(filter(useful.get, useful), key=lambda holder: -len(useful[holder]))
     return some(
