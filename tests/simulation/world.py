@@ -48,7 +48,9 @@ class World:
         for other in self.hosts:
             for copy in other.running:
                 if name_of(copy)[:2] == (job, index) and copy.assignment.pausable and other.is_moving(copy):
-                    assert self.may_overlap & {other.name, job}, f"T.{job}.{index} runs beside its stale copy"
+                    # A machine that was removed by force may start the earlier attempt last.
+                    late = {host.name} if number < copy.assignment.attempt else set()
+                    assert self.may_overlap & {other.name, job, *late}, f"T.{job}.{index} runs beside a copy"
 
     def killed(self, host, attempt):
         job = attempt.launch.job
