@@ -42,7 +42,7 @@ def run_on_while_cut_off(monkeypatch):
         (trust_the_journal_across_a_reboot, "started twice|does not converge"),
         (send_before_the_commit, "started twice|before it was on disk|acknowledged and is lost|it is held"),
         (change_a_job_without_a_write, "does not load as what is in memory"),
-        (run_on_while_cut_off, "beside its stale copy"),
+        (run_on_while_cut_off, "beside a copy"),
     ],
 )
 def test_a_planted_bug_is_caught(monkeypatch, plant, symptom):

@@ -10,6 +10,7 @@ import msgspec
 
 from gridden_core import requests, wire
 from gridden_core.errors import NotFound
+from gridden_core.orders import Kill, Start
 from gridden_core.records import JobInfo, Released, Story, TaskInfo
 from gridden_master.model import queues
 from tests.simulation.host import Host, name_of
@@ -30,6 +31,7 @@ class World:
         self.held, self.forgotten = set(), set()  # jobs that a restore has held, and that it has lost
         self.may_overlap = set()  # the hosts and jobs for which an admin's command has taken that risk
         self.ordered, self.before_restore = set(), set()  # allocations
+        self.doomed, self.doomed_before_restore = set(), set()  # those that were sent a Kill
         self.backup = None  # the jobs and the starts of that time
         self.master = Master(self, folder)
         self.hosts = [Host(self, f"m{number}") for number in range(self.random.randint(1, 3))]
@@ -54,6 +56,8 @@ class World:
 
     def killed(self, host, attempt):
         job = attempt.launch.job
+        if attempt.key[0] in self.doomed_before_restore:  # an order that was on its way
+            return
         assert job not in self.forgotten or host.name in self.may_overlap, f"a restore has killed J.{job}"
 
     # The network
@@ -75,7 +79,15 @@ class World:
 
     def commit_and_send(self):
         self.master.commit()
+        self.send()
+
+    def send(self):
         self.ordered.update(number for it in self.master.state.machines.values() for number in it.allocations)
+        for orders in self.master.cluster.pending.orders.values():
+            self.doomed.update(it.allocation for it in orders if isinstance(it, Kill))
+            self.ordered.update(
+                batch.allocation for it in orders if isinstance(it, Start) for batch in it.batches
+            )
         self.master.send(self.from_master)
 
     def from_master(self, route, data):
@@ -151,7 +163,7 @@ class World:
 
     def back_up(self):
         self.master.back_up()
-        self.master.send(self.from_master)
+        self.send()
         self.backup = self.master.state.last_job, set(self.starts)
 
     def restore(self):
@@ -163,6 +175,7 @@ class World:
         self.forgotten |= {number for number in self.users.jobs if number > last_job}
         self.users.jobs = [number for number in self.users.jobs if number <= last_job]
         self.before_restore |= self.ordered
+        self.doomed_before_restore |= self.doomed
         self.held = set(self.master.restore())
         self.may_overlap |= self.held
         return None
