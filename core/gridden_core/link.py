@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 
 import zmq
 
@@ -12,6 +13,7 @@ from gridden_core.keys import Credentials
 _BAD_HANDSHAKE = zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
 _EVENTS = _BAD_HANDSHAKE | zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_SUCCEEDED
 _EVENTS |= zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED
+_DAY_MS = 86_400_000
 
 
 class Link:
@@ -24,6 +26,8 @@ class Link:
         options: dict[int, int | bytes] = {
             zmq.LINGER: 0,
             zmq.SNDHWM: queue,
+            # Each retry is an event, and events that nobody reads block every socket of the process in the end.
+            zmq.RECONNECT_IVL: _DAY_MS,
             zmq.IPV6: ":" in host,
             # Unguessable, so that no other peer can take it over and receive our replies.
             zmq.ROUTING_ID: b"g" + os.urandom(15),
@@ -42,6 +46,8 @@ class Link:
             raise BadInput(
                 f"cannot use the credentials of {credentials.name} for {address}: {error}"
             ) from None
+        self._when_dropped = weakref.finalize(self, _close, self.socket, self.monitor, os.getpid(), 0)
+        self._when_dropped.atexit = False
 
     def send(self, data: bytes) -> bool:
         try:
@@ -75,9 +81,16 @@ class Link:
         return Unreachable(f"no master answers at {self.address}; is it running?{remedy}")
 
     def close(self, linger_ms: int = 0) -> None:
-        self.socket.disable_monitor()
-        self.monitor.close(0)
-        self.socket.close(linger_ms)
+        if self._when_dropped.detach():
+            _close(self.socket, self.monitor, os.getpid(), linger_ms)
+
+
+def _close(socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes], pid: int, linger_ms: int) -> None:
+    """In this order, since an event for a monitor that is closed blocks every socket of the process."""
+    if pid == os.getpid() and not socket.closed:
+        socket.disable_monitor()
+        monitor.close(0)
+        socket.close(linger_ms)
 
 
 def unknown_key(name: str = "") -> Denied:
