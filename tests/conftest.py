@@ -1,4 +1,7 @@
+import os
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -35,3 +38,11 @@ def shared(tmp_path_factory):
     """Three machines of two cores, for the tests of one file that leave it as they found it."""
     with closing(Cluster(tmp_path_factory.mktemp("shared"))) as made:
         yield made.start_master().add_agents(3, "--mem", "4G", "--resource", "GPU:2", "--envhard", "site=lab")
+
+
+@pytest.fixture
+def public():
+    """A folder that other users can reach, unlike pytest's."""
+    with tempfile.TemporaryDirectory() as path:
+        os.chmod(path, 0o755)
+        yield Path(path)

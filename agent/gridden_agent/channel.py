@@ -9,11 +9,23 @@ from pathlib import Path
 
 import msgpack
 import msgspec
+from msgspec import Struct
 
 from gridden_core import VERSION, limits
 from gridden_core.orders import Message
 
 BUILD = f"{VERSION} in {sys.prefix}"
+
+Device = tuple[int, int]  # major, minor
+
+
+class GpuAccess(Struct, array_like=True, frozen=True):
+    """How a task gets at one GPU of the host, and which processes are on it."""
+
+    id: str
+    uuid: str
+    devices: tuple[Device, ...]  # its card's node, and then a slice's own. Empty if they are not known
+    pids: tuple[int, ...]
 
 
 class Settings(Message):
@@ -23,19 +35,25 @@ class Settings(Message):
     build: str
     shared_account: bool = False
     max_output_bytes: int = limits.OUTPUT_BYTES
+    ports: tuple[int, int] = (0, 0)  # the first, and the one after the last
+    gpus: list[GpuAccess] = []  # all of the host's, in PCI order
+    gpus_by_uuid: bool = False  # an index might name the wrong one
 
 
 class Greeting(Message):
-    """The answer to Settings."""
+    """The answer to Settings. It also comes unasked, when a port turns out to be taken."""
 
     protocol: int
     enforcement: str = "polling"
+    device_filter: bool = False
+    taken_ports: list[int] = []  # those that no task has booked, and that somebody listens on
+    trespassers: dict[str, int] = {}  # by GPU: a job that uses it, and was not given it
 
 
 @contextmanager
 def socket_path(state: Path) -> Iterator[str]:
     """Through a descriptor, since a socket's path is limited to about 100 bytes."""
-    folder = os.open(state, os.O_PATH)
+    folder = os.open(state, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{folder}/runner.sock"
     finally:

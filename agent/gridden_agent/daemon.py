@@ -11,6 +11,7 @@ import msgspec
 import zmq
 
 from gridden_agent import hardware, ingress, output, served
+from gridden_agent.channel import Greeting
 from gridden_agent.config import Config
 from gridden_agent.machine import Machine
 from gridden_agent.runner_link import RunnerLink
@@ -22,6 +23,9 @@ from gridden_core.orders import (
     Chunks,
     Description,
     Dismiss,
+    Drain,
+    Export,
+    Exported,
     Goodbye,
     Keep,
     Lease,
@@ -70,6 +74,7 @@ class Agent:
         self._home, self._run = home.read_text(), os.urandom(8).hex()
         self._link: Link | None = None
         self._session = Session(0)
+        self._addresses = wire.in_turn(config.credentials.masters)
         self._tries = 0  # since the last session that opened
         self._connect_at = self._beat_at = 0.0
         self._described: Description | None = None
@@ -96,6 +101,7 @@ class Agent:
         try:
             if self._runner.channel is None:
                 self._runner.connect(now)
+                self._runner.ping(self._machine.settings())
             elif self._runner.channel.fd in ready:
                 self._from_runner(now)
             if link := self._link:
@@ -129,9 +135,11 @@ class Agent:
         return not (self._link or self._removed) and self._runner.greeting is not None
 
     def _connect(self, now: float) -> None:
-        masters = self._config.credentials.masters
-        address = masters[self._tries % len(masters)]
-        self._machine.ip = self._config.ip or hardware.address_towards(address)
+        address = next(self._addresses)
+        ip = self._config.ip or hardware.address_towards(address)
+        # A master that has both kinds of address must not make the machine's own flip between them.
+        if not self._accepted or (":" in ip) == (":" in self._machine.ip):
+            self._machine.ip = ip
         self._link, self._session = Link(self._config.credentials, address), Session(now)
         self._send(self._session.knock(self._home, self._run, self._runner.token))
 
@@ -145,7 +153,7 @@ class Agent:
         self._tries += 1
 
     def _from_runner(self, now: float) -> None:
-        was_open = self._session.open
+        was_open, greeting = self._session.open, self._runner.greeting
         reports: Sequence[Report] = self._session.from_runner(self._runner.receive(now))
         if self._runner.channel is None:
             raise Broken("the runner has ended")
@@ -153,6 +161,8 @@ class Agent:
             log.info("connected as %s", self._config.credentials.name)
             self._tries, self._complaint, self._described, self._accepted = 0, "", None, True
             self._beat_at = now + self._session.beat_s * random.random()
+            reports = [*self._state(now), *reports]
+        elif was_open and greeting != self._runner.greeting:
             reports = [*self._state(now), *reports]
         self._report(reports)
 
@@ -165,6 +175,11 @@ class Agent:
         ):
             if isinstance(order, Read):
                 self._report([Chunks(order.ticket, output.read(self._config.state, order))])
+            elif isinstance(order, Export):
+                self._report([Exported(order.ticket, output.export(self._config.state, order))])
+            elif isinstance(order, Drain):
+                if self._machine.watcher:
+                    self._machine.watcher.obey(order)
             elif isinstance(order, Keep):
                 self._chores[Keep].submit(output.prune, self._config.state, order)
             elif isinstance(order, Serve):
@@ -194,17 +209,15 @@ class Agent:
 
     def _beat(self, now: float) -> None:
         self._beat_at = now + self._session.beat_s
-        self._runner.ping()
+        self._runner.ping(self._machine.settings())
         if self._session.open:
             self._report(self._state(now))
         if self._machine.ingress_trouble and self._routes:
             self._chores[Serve].submit(self._serve, self._routes)
 
     def _state(self, now: float) -> list[Report]:
-        if self._runner.greeting:
-            self._machine.enforcement = self._runner.greeting.enforcement
-        self._machine.upgrading = self._runner.outdated
-        description, beat = self._machine.report(self._runner.trouble(now))
+        greeting = self._runner.greeting or Greeting(wire.PROTOCOL)
+        description, beat = self._machine.report(greeting, self._runner.trouble(now))
         changed, self._described = description != self._described, description
         return [description, beat] if changed else [beat]
 

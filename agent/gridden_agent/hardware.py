@@ -9,8 +9,10 @@ from pathlib import Path
 
 import psutil
 
+from gridden_agent import output
 from gridden_agent.config import Config
 from gridden_core import limits, wire
+from gridden_core.jobs import job_id
 from gridden_core.resources import CORE, Triple
 from gridden_core.units import format_size
 
@@ -75,5 +77,8 @@ def disk_trouble(state: Path) -> str:
     except OSError as error:
         return f"its state folder cannot be used: {error.strerror}"
     if disk.free < min(100 * limits.MIB, disk.total / 20):
-        return f"the disk of its state folder is full ({format_size(disk.free / limits.MIB)} free)"
+        remedy = (
+            f"; `gridden delete {job_id(job)}` frees the most" if (job := output.largest_job(state)) else ""
+        )
+        return f"the disk of its state folder is full ({format_size(disk.free / limits.MIB)} free){remedy}"
     return ""

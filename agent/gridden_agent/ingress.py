@@ -8,6 +8,7 @@ from gridden_agent.config import Config
 from gridden_core import files
 from gridden_core.records import Route
 
+# A service sets its own limits. nginx's would end an upload at 1 MB, and a quiet connection after a minute.
 _PROXY = """\
         proxy_http_version 1.1;
         proxy_set_header Host $http_host;
@@ -16,6 +17,11 @@ _PROXY = """\
         proxy_set_header Upgrade $http_upgrade;
         proxy_set_header Connection $http_connection;
         proxy_connect_timeout 2s;
+        proxy_read_timeout 24d;
+        proxy_send_timeout 24d;
+        client_max_body_size 0;
+        proxy_request_buffering off;
+        proxy_buffering off;
 """
 
 

@@ -1,23 +1,26 @@
 """Where output lies on its machine, and reading and deleting it."""
 
+import contextlib
 import os
 import shutil
+import time
 from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from gridden_core.orders import Keep, Read
-from gridden_core.requests import Chunk
+from gridden_core import limits
+from gridden_core.jobs import job_of_folder
+from gridden_core.orders import Export, Keep, Read
+from gridden_core.requests import Chunk, file_name
 
-PACK = "pack"
+_EXPORT_BYTES, _EXPORT_FILES = 4 * limits.MIB, 2000  # in one message
+_WEIGHING_S = 0.2
 
 
 def root(state: Path) -> Path:
     return state / "output"
-
-
-def file_name(index: int, attempt: int, stream: str) -> str:
-    return f"{index}.{attempt}.{stream}"
 
 
 def read(state: Path, order: Read) -> list[Chunk]:
@@ -25,7 +28,7 @@ def read(state: Path, order: Read) -> list[Chunk]:
     for file, group in groupby(order.pieces, key=lambda piece: piece.file):
         pieces = list(group)
         try:
-            with open(root(state) / order.folder / (file_name(*file) if file else PACK), "rb", 0) as opened:
+            with open(root(state) / order.folder / file_name(file), "rb", 0) as opened:
                 fd, size = opened.fileno(), os.fstat(opened.fileno()).st_size
                 chunks += [Chunk(os.pread(fd, piece.length, piece.offset), size) for piece in pieces]
         except OSError:
@@ -33,9 +36,48 @@ def read(state: Path, order: Read) -> list[Chunk]:
     return chunks
 
 
+def export(state: Path, order: Export) -> list[tuple[str, str, int, bytes]]:
+    pieces, size = [], 0
+    for piece in _pieces_from(state, order):
+        pieces.append(piece)
+        if (size := size + len(piece[3])) >= _EXPORT_BYTES or len(pieces) == _EXPORT_FILES:
+            break
+    return pieces
+
+
+def _pieces_from(state: Path, order: Export) -> Iterator[tuple[str, str, int, bytes]]:
+    for folder in _names(root(state)):
+        if folder.startswith(f"{order.cluster}-") and folder >= order.start[0]:
+            for name in (name for name in _names(root(state) / folder) if (folder, name) >= order.start[:2]):
+                offset = order.start[2] if (folder, name) == order.start[:2] else 0
+                with contextlib.suppress(FileNotFoundError), open(root(state) / folder / name, "rb") as file:
+                    while data := os.pread(file.fileno(), limits.OUTPUT_CHUNK_BYTES, offset):
+                        yield folder, name, offset, data
+                        offset += len(data)
+
+
+def _names(folder: Path) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except FileNotFoundError:
+        return []
+
+
+def largest_job(state: Path) -> int | None:
+    """The one with the most output, among as many of the latest as can be weighed in a moment."""
+    sizes, deadline = Counter[int](), time.monotonic() + _WEIGHING_S
+    with contextlib.suppress(OSError):
+        for folder in sorted(_names(root(state)), key=job_of_folder, reverse=True):
+            for file in os.scandir(root(state) / folder):
+                sizes[job_of_folder(folder)] += file.stat().st_size
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+    return max(sizes, key=sizes.__getitem__, default=None)
+
+
 def prune(state: Path, order: Keep) -> None:
     for folder in root(state).glob(f"{order.cluster}-*"):
-        job = int(folder.name.split("-")[1])
+        job = job_of_folder(folder.name)
         at = bisect_right(order.jobs, job, key=lambda kept: kept[0]) - 1
         kept = at >= 0 and job in range(order.jobs[at][0], order.jobs[at][1] + 1, order.jobs[at][2])
         if job <= order.newest and not kept:

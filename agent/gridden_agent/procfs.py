@@ -2,10 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _PAGE_MIB = os.sysconf("SC_PAGE_SIZE") / 2**20
+_FORKED_WITHOUT_EXEC = 0x40
+_TCP_LISTEN = b"0A"
 
 
 class Stat(NamedTuple):
@@ -13,6 +15,7 @@ class Stat(NamedTuple):
     group: int
     start: int
     zombie: bool
+    has_own_program: bool  # False from its fork until its exec
 
 
 def _read(pid: int | str, name: str) -> bytes:
@@ -34,15 +37,37 @@ def everyone() -> list[int]:
 
 def stat(pid: int) -> Stat | None:
     fields = _read(pid, "stat").rpartition(b")")[2].split()
-    return Stat(int(fields[1]), int(fields[2]), int(fields[19]), fields[0] == b"Z") if fields else None
+    if not fields:
+        return None
+    parent, group, flags, start = (int(fields[at]) for at in (1, 2, 6, 19))
+    return Stat(parent, group, start, fields[0] == b"Z", not flags & _FORKED_WITHOUT_EXEC)
+
+
+def program(pid: int) -> str:
+    """The name of the file that it runs; for a script, that is the interpreter."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def ancestors(pid: int) -> Iterator[int]:
+    while pid and (found := stat(pid)):
+        yield (pid := found.parent)
+
+
+def children(pid: int) -> list[int]:
+    try:
+        threads = os.listdir(f"/proc/{pid}/task")
+    except OSError:
+        return []
+    return [int(child) for thread in threads for child in _read(pid, f"task/{thread}/children").split()]
 
 
 def tree(roots: Iterable[int]) -> list[int]:
     pids = list(roots)
     for pid in pids:  # grows as it goes
-        with contextlib.suppress(OSError):
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                pids += map(int, _read(pid, f"task/{thread}/children").split())
+        pids += children(pid)
     return pids
 
 
@@ -56,8 +81,24 @@ def _fields(pid: int, name: str) -> dict[bytes, int]:
     return {words[0].rstrip(b":"): int(words[1]) for words in lines if words[1:] and words[1].isdigit()}
 
 
-def real_uid(pid: int) -> int | None:
-    return _fields(pid, "status").get(b"Uid")
+def descriptor_slots() -> int:
+    """All of this process's descriptors are below this."""
+    return _fields(os.getpid(), "status")[b"FDSize"]
+
+
+def listening_ports() -> set[int]:
+    """Of TCP, and those that UDP sockets are bound to."""
+    ports = set()
+    for table in ("tcp", "tcp6", "udp", "udp6"):
+        with contextlib.suppress(FileNotFoundError), open(f"/proc/net/{table}", "rb") as file:
+            file.readline()
+            for line in file:
+                _, local, remote, state, _ = line.split(maxsplit=4)
+                if "tcp" in table and state != _TCP_LISTEN:
+                    break  # the listeners come first, and the connections may be a great many
+                if remote.endswith(b":0000"):
+                    ports.add(int(local[-4:], 16))
+    return ports
 
 
 def peak_mib(pid: int) -> float:

@@ -49,7 +49,6 @@ class RunnerLink:
             failed = sock.connect_ex(path)
         if not failed:
             self.channel, self._heard = Channel(sock), now
-            self.ping()
             return
         sock.close()
         starting = self._child is not None and self._child.poll() is None
@@ -57,12 +56,9 @@ class RunnerLink:
             self._start_at = now + 1
             self._start()
 
-    def ping(self) -> None:
-        config = self._config
+    def ping(self, settings: Settings) -> None:
         if self.channel:
-            self.channel.send(
-                [Settings(wire.PROTOCOL, channel.BUILD, config.shared_account, config.max_output_bytes)]
-            )
+            self.channel.send([settings])
 
     def send(self, orders: list[RunnerOrder]) -> None:
         if self.channel:
@@ -85,8 +81,8 @@ class RunnerLink:
                 if not isinstance(report, Greeting):
                     reports.append(report)
                 elif report != self.greeting:
-                    self.greeting = report
-                    if self.outdated:
+                    was_outdated, self.greeting = self.outdated, report
+                    if self.outdated and not was_outdated:
                         log.warning(
                             "the runner speaks protocol %d and this agent %d; no task starts until its own have ended",
                             *(report.protocol, wire.PROTOCOL),

@@ -72,6 +72,7 @@ class _Scheduler(Struct):
     ip: str | None = None
     timelimit: float | None = None
     service: bool = False
+    not_on: frozenset[str] = frozenset()
 
 
 class _Param(Struct):
@@ -91,7 +92,8 @@ def demand(scheduler: bytes) -> ParsedDemand:
     part = _scheduler(scheduler)
     bare = part.resources and isinstance(part.resources[0], str)
     resources = split_counted(triples([part.resources] if bare else part.resources))
-    envhard, envsoft, site = pairs(part.envhard), pairs(part.envsoft), (part.envhard, part.envsoft, part.ip)
+    envhard, envsoft = pairs(part.envhard), pairs(part.envsoft)
+    site = part.envhard, part.envsoft, part.ip, part.not_on
     task = (site, *resources)
     return ParsedDemand(
         resources,
@@ -101,6 +103,7 @@ def demand(scheduler: bytes) -> ParsedDemand:
         part.ip or None,
         part.timelimit,
         service=part.service,
+        not_on=part.not_on,
         task=task,
         site=site,
     )

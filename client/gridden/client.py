@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 from gridden import items, places
 from gridden.connection import Connection
 from gridden.job import SLOW_S, Job, wait_for
-from gridden.options import Command, Options, job_spec, spec_in, surroundings
+from gridden.options import Command, Options, job_spec, spec_in
+from gridden.surroundings import surroundings
 from gridden_core import files, keys, requests
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import JobSpec, check_job, job_number, job_numbers
@@ -161,7 +162,9 @@ class Client:
     def change_machine(
         self, name: str, action: Literal["drain", "resume", "remove"], force: bool = False
     ) -> None:
-        self._connection.tell(requests.ChangeMachine(name, action, force))
+        """Removing takes as long as it takes the master to copy the machine's output."""
+        while not self._connection.ask(requests.ChangeMachine(name, action, force), bool, SLOW_S):
+            self._connection.on_trouble(f"copying the output of {name} to the master")
 
     def release(self, jobs: Job | str | int | Iterable[Job | str | int] | None = None) -> Released:
         """Let jobs that are held since a restore go on: these, or all."""

@@ -39,7 +39,7 @@ class Connection:
         self._exchange: Exchange | None = None
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._serials = itertools.count(1)
-        self._addresses = itertools.cycle(credentials.masters)
+        self._addresses = wire.in_turn(credentials.masters)
         self._reached = False
 
     def tell(self, request: Request, patient: bool = False) -> None:
@@ -79,7 +79,7 @@ class Connection:
                 if exchange.connected:  # time that was spent waiting as planned is no part of the outage
                     since = since + min(now - began, parked_s) if attempt else now
                 bound_s = RESTART_S if self._reached or patient else ABSENT_S
-                if now - since > bound_s and attempt + 1 >= len(self.credentials.masters):
+                if now - since > bound_s and attempt + 1 >= self._count_addresses():
                     if not (patient and self._reached):
                         raise
                     if not told:
@@ -91,9 +91,13 @@ class Connection:
                 return envelope
         raise AssertionError
 
+    def _count_addresses(self) -> int:
+        return sum(len(wire.resolve(address)) or 1 for address in self.credentials.masters)
+
     def _open_exchange(self) -> Exchange:
         if self._pid != os.getpid():  # neither a socket nor a lock survives a fork
             self._exchange, self._lock, self._pid = None, threading.Lock(), os.getpid()
+            self._addresses = wire.in_turn(self.credentials.masters)
         with self._lock:
             if self._exchange is None or self._exchange.trouble:
                 self._exchange = Exchange(self.credentials, next(self._addresses))

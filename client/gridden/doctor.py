@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +33,7 @@ class Finding(Struct):
 
 def examine(credentials: str | None, state: Path | None) -> list[Finding]:
     disk = [_disk_here(state)] if state else []
-    return [*_cluster(credentials), *disk, _cgroups(), _nvml()]
+    return [*_cluster(credentials), *disk, _cgroups(), *_logind(), _nvml()]
 
 
 def _cluster(given: str | None) -> Iterator[Finding]:
@@ -116,13 +118,21 @@ def _cgroups() -> Finding:
     return Finding("cgroups", "warn", detail, "boot with systemd.unified_cgroup_hierarchy=1")
 
 
-def _nvml() -> Finding:
-    from gridden_agent.gpus import Gpus
+def _logind() -> Iterator[Finding]:
+    bus = "org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"
+    with suppress(OSError, subprocess.SubprocessError):
+        answer = subprocess.run(["busctl", "get-property", *bus, "RemoveIPC"], capture_output=True, timeout=5)
+        if answer.stdout.split() == [b"b", b"true"]:
+            detail = "it deletes the shared memory of a user's tasks when that user logs out of this host"
+            yield Finding("logind", "warn", detail, "set RemoveIPC=no in logind.conf, as the playbook does")
 
-    watcher = Gpus(is_ours=lambda _: True)
-    gpus = watcher.now()
+
+def _nvml() -> Finding:
+    from gridden_agent.gpus.watcher import Watcher
+
+    gpus, _, _, note = Watcher().cards
     if problems := [
-        *filter(None, [watcher.note]),
+        *filter(None, [note]),
         *(f"GPU {g.id}: {g.withheld}" for g in gpus if g.withheld),
     ]:
         return Finding("NVML", "FAIL", "; ".join(problems), "see nvidia-smi; after a driver upgrade, reboot")

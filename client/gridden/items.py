@@ -33,7 +33,7 @@ def sent_ahead(connection: Connection, spec: JobSpec) -> JobSpec:
     token = os.urandom(12).hex()
     for first, text in lines.pieces(spec.items, limits.LINES_BYTES):
         connection.tell(AddLines(token, first, text))
-    return replace(spec, items=None, upload=Upload(token, lines.count(spec.items)))
+    return replace(spec, items=None, upload=Upload(token, lines.count(spec.items), lines.digest(spec.items)))
 
 
 def _read(file: BinaryIO, name: str) -> bytes:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal
 
 from gridden.connection import Connection
-from gridden_core import requests
+from gridden_core import limits, requests
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import ENDED, job_id, require
 from gridden_core.records import JobInfo, Story, TaskInfo, Why
@@ -84,18 +84,35 @@ class Job:
                 return
             start, limit = page[-1].index + 1, limit and limit - size
 
+    def retried_tasks(self, limit: int = 1000) -> list[TaskInfo]:
+        """The first of those that have had, or are to have, several attempts."""
+        return self._connection.ask(requests.ListTasks(self.number, 0, limit, retried=True), list[TaskInfo])
+
+    def running_attempts(self) -> list[tuple[int, int]]:
+        """Each as its task's index and its number. It rides out a restart of the master."""
+        request = requests.ListTasks(self.number, 0, limits.PAGE_ROWS, "running", attempts=False)
+        return [(it.index, it.attempt) for it in self._connection.ask(request, list[TaskInfo], patient=True)]
+
+    def send_input(self, index: int, attempt: int, offset: int, data: bytes) -> bool:
+        """For a job with live input. Returns whether the attempt has taken this piece; an empty one is the end."""
+        request = requests.SendInput(self.number, index, attempt, offset, data)
+        return self._connection.ask(request, bool, _PARKED_S, patient=True)
+
     def logs(
         self,
         task: int | None = None,
         stderr: bool = False,
         tail: int | None = None,
         tail_bytes: int | None = None,
+        attempt: int | None = None,
     ) -> bytes:
-        """What its tasks have printed, in index order.
+        """What its tasks have printed in their latest attempts, or in this one, in index order.
 
         `tail` keeps the last lines of each task, and of those no more than `tail_bytes`.
         """
-        pieces = self.stream(task, ["err" if stderr else "out"], tail=tail, tail_bytes=tail_bytes)
+        pieces = self.stream(
+            task, ["err" if stderr else "out"], tail=tail, tail_bytes=tail_bytes, attempt=attempt
+        )
         return b"".join(data for _, data in pieces)
 
     def stream(
@@ -105,20 +122,27 @@ class Job:
         follow: bool = False,
         tail: int | None = None,
         tail_bytes: int | None = None,
+        attempt: int | None = None,
     ) -> Iterator[tuple[Literal["out", "err"], bytes]]:
         """Output in pieces, each with its stream. With `follow` it goes on until the tasks have ended."""
         from gridden.logs import Reader
 
         require(tail is None or tail >= 0, "--tail cannot be negative")
-        return Reader(self._connection, self.number, list(streams), follow, tail, tail_bytes).read(task)
+        return Reader(self._connection, self.number, list(streams), follow, tail, tail_bytes, attempt).read(
+            task
+        )
 
     def events(self, task: int | None = None) -> Story:
         """What has happened to it, in order: with the attempts of one task, or of its first tasks."""
         return self._connection.ask(requests.ListEvents(self.number, task), Story)
 
-    def stop(self) -> None:
-        """Returns at once; `wait` returns when its processes are gone."""
-        self._connection.tell(requests.Stop(self.number))
+    def stop(self, now: bool = False) -> None:
+        """Returns at once; `wait` returns when its processes are gone. With `now` they get no grace."""
+        self._connection.tell(requests.Stop(self.number, now))
+
+    def delete(self) -> None:
+        """Delete a job that has ended, with its output."""
+        self._connection.ask(requests.Delete(self.number), object, SLOW_S)
 
     def retry(self) -> int:
         """Run again the tasks that did not succeed, or a whole gang. Returns how many tasks now wait."""
@@ -138,7 +162,7 @@ class Job:
     def why(self) -> Why:
         """Why it waits, and its failures by cause, each with the last lines of an example."""
         why = self._connection.ask(requests.Explain(self.number), Why, SLOW_S)
-        for failure in why.failures[:10]:
+        for failure in (it for it in why.failures[:10] if not it.last_lines):  # as of a task that was lost
             with suppress(GriddenError):  # another user's job, or a machine that is away
                 last = partial(self.logs, failure.example, tail=5, tail_bytes=2000)
                 failure.last_lines = (last(stderr=True) or last()).decode(errors="replace")

@@ -13,7 +13,7 @@ import psutil
 
 from gridden import places
 from gridden.client import Client
-from gridden_agent import served
+from gridden_agent import procfs, served
 from gridden_core import files, pipe
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import require
@@ -36,6 +36,7 @@ def up(
     if algorithm:
         program = pipe.find(algorithm)
         algorithm = program[0] if os.path.exists(algorithm) and len(program) == 1 else algorithm
+    files.require_local(home, "set GRIDDEN_HOME to a folder")
     running = files.lock_holder(home / "master" / "master.lock")
     if running and ((nodes and set(nodes) != set(names)) or (cpus and cpus != _saved_cpus(home))):
         raise BadInput(f"a cluster of another size is up in {home}; run `gridden down` first")
@@ -81,6 +82,16 @@ def up(
                 process.terminate()
             down(home)
         raise
+
+
+def running_tasks(home: Path) -> int:
+    """As the master counts them; or, if it does not answer, the runners' launchers that have a process."""
+    with suppress(GriddenError):
+        if files.lock_holder(home / "master" / "master.lock"):
+            with Client(places.admin_credentials(home)) as client:
+                return sum(job.counts["running"] for job in client.jobs("running"))
+    runners = filter(None, map(files.lock_holder, home.glob("node*/runner.lock")))
+    return sum(bool(procfs.children(launcher)) for runner in runners for launcher in procfs.children(runner))
 
 
 def down(home: Path) -> bool:

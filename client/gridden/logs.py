@@ -24,6 +24,12 @@ class _Wanted(NamedTuple):
     machine: str
     stream: Stream
     piece: Piece
+    last_lines: bytes  # what there is to show if the machine does not answer
+
+    @property
+    def is_at_hand(self) -> bool:
+        """The last lines are all of it. They are text, so not if a byte of it was none."""
+        return len(self.last_lines) == self.piece.length and "\ufffd".encode() not in self.last_lines
 
 
 class Reader:
@@ -35,10 +41,13 @@ class Reader:
         follow: bool,
         tail: int | None,
         tail_bytes: int | None,
+        attempt: int | None,
     ) -> None:
+        self._attempt, self._has_attempt = attempt, attempt is None
         self._connection, self._job, self._streams = connection, job, streams
         self._follow, self._tail, self._tail_bytes = follow, tail, tail_bytes or sys.maxsize
         self._missing: dict[str, GriddenError] = {}  # by machine
+        self._complaint: GriddenError | None = None
 
     def read(self, index: int | None) -> Iterator[tuple[Stream, bytes]]:
         """In index order. Output that cannot be reached is reported after all the rest has been given."""
@@ -68,11 +77,20 @@ class Reader:
                 break
         if index is not None:
             raise NotFound(f"{job_id(self._job)} has no task {index}")
-        for error in self._missing.values():
-            raise error
+        if not self._has_attempt:
+            raise NotFound(
+                f"{job_id(self._job)} has had no attempt {self._attempt}; `gridden job` lists them"
+            )
+        if self._complaint:
+            raise self._complaint
 
     def _tasks(self, start: int, limit: int) -> list[TaskInfo]:
-        return self._connection.ask(ListTasks(self._job, start, limit), list[TaskInfo], patient=self._follow)
+        request = ListTasks(
+            self._job, start, limit, attempts=self._attempt is not None, attempt=self._attempt
+        )
+        tasks = self._connection.ask(request, list[TaskInfo], patient=self._follow)
+        self._has_attempt |= any(task.attempts for task in tasks)
+        return tasks if self._attempt is None else list(map(_as_in_its_attempt, tasks))
 
     def _one(self, task: TaskInfo) -> Iterator[tuple[Stream, bytes]]:
         """A task that is large or still runs."""
@@ -87,10 +105,18 @@ class Reader:
                     yield stream, data
             if more:
                 continue
+            if task.state in ENDED and task.machine in self._missing:
+                unread = [
+                    it
+                    for it in self._streams
+                    if not offsets.get((task.attempt, it)) or self._tail is not None
+                ]
+                yield from ((stream, self._cut(_last_lines(task, stream))) for stream in unread)
             if task.state in ENDED or not self._follow:
                 return
             self._connection.ask(Wait([self._job], FOLLOW_EVERY_S), list[JobInfo], patient=True)
-            self._missing.pop(task.machine or "", None)
+            if self._missing.pop(task.machine or "", None) is self._complaint:
+                self._complaint = None
             last, task = task, self._tasks(task.index, 1)[0]
             if task.attempt > last.attempt and last.machine:
                 for stream in self._streams:
@@ -117,22 +143,28 @@ class Reader:
 
     def _fetch(self, task: TaskInfo, stream: Stream, offset: int, length: int) -> Chunk:
         wanted = _wanted(task, stream, offset, length)
-        return (
-            self._ask(wanted.machine, [wanted.piece], task.output is not None)[0] if wanted else Chunk(b"", 0)
-        )
+        return self._ask([wanted], task.output is not None)[0] if wanted else Chunk(b"", 0)
 
     def _fetch_all(self, batch: list[_Wanted]) -> Iterator[tuple[Stream, bytes]]:
-        pieces: dict[str, list[Piece]] = {}
+        by_machine: dict[str, list[_Wanted]] = {}
         for wanted in batch:
-            pieces.setdefault(wanted.machine, []).append(wanted.piece)
-        chunks = {machine: iter(self._ask(machine, its, True)) for machine, its in pieces.items()}
+            if not wanted.is_at_hand:
+                by_machine.setdefault(wanted.machine, []).append(wanted)
+        chunks = {machine: iter(self._ask(its, True)) for machine, its in by_machine.items()}
         for wanted in batch:
-            data = next(chunks[wanted.machine]).data
-            if self._tail is not None and data[:-1].count(b"\n") >= self._tail:
-                data = data[len(data[:-1].rsplit(b"\n", self._tail)[0]) + 1 :]
-            yield wanted.stream, data if self._tail is None else data[-self._tail_bytes :]
+            data = b"" if wanted.is_at_hand else next(chunks[wanted.machine]).data
+            yield wanted.stream, self._cut(data or wanted.last_lines)
 
-    def _ask(self, machine: str, pieces: list[Piece], expected: bool) -> list[Chunk]:
+    def _cut(self, data: bytes) -> bytes:
+        if self._tail is None:
+            return data
+        if data[:-1].count(b"\n") >= self._tail:
+            data = data[len(data[:-1].rsplit(b"\n", self._tail)[0]) + 1 :]
+        return data[-self._tail_bytes :]
+
+    def _ask(self, wanted: list[_Wanted], expected: bool) -> list[Chunk]:
+        """They are all on one machine."""
+        machine, pieces = wanted[0].machine, [it.piece for it in wanted]
         give_up = time.monotonic() + AGENT_PATIENCE_S * (3 if self._follow else 1)
         while machine not in self._missing:
             try:
@@ -140,13 +172,40 @@ class Reader:
                 chunks = self._connection.ask(request, list[Chunk], parked_s=5, patient=self._follow)
             except GriddenError as error:
                 if not isinstance(error, Unreachable) or time.monotonic() > give_up:
-                    self._missing[machine] = error
+                    note = (
+                        "; of a failure, the last lines are shown"
+                        if any(it.last_lines for it in wanted)
+                        else ""
+                    )
+                    self._missing[machine] = self._complaint = type(error)(f"{error}{note}")
                 time.sleep(FOLLOW_EVERY_S)
                 continue
             if expected and any(len(c.data) < p.length for c, p in zip(chunks, pieces, strict=True)):
-                self._missing[""] = GriddenError(f"some of the output is no longer on {machine}")
+                self._complaint = GriddenError(f"some of the output is no longer on {machine}")
             return chunks
         return [Chunk(b"", None)] * len(pieces)
+
+
+def _as_in_its_attempt(task: TaskInfo) -> TaskInfo:
+    """As if the one attempt that is listed were its last; or as if it had not run, with none."""
+    if not task.attempts:
+        return TaskInfo(task.id, task.index, task.state)
+    (it,) = task.attempts
+    state = "running" if it.result is None else ENDED[0]
+    return TaskInfo(
+        task.id,
+        task.index,
+        state,
+        machine=it.machine,
+        attempt=it.attempt,
+        output=it.output,
+        last_lines=it.last_lines,
+    )
+
+
+def _last_lines(task: TaskInfo, stream: Stream) -> bytes:
+    lines = task.last_lines
+    return (lines.stdout if stream == "out" else lines.stderr).encode() if lines else b""
 
 
 def _size(span: Span, stream: Stream) -> int:
@@ -162,4 +221,8 @@ def _wanted(task: TaskInfo, stream: Stream, offset: int, length: int) -> _Wanted
                 None,
                 span.offset + offset + (span.stdout_bytes if stream == "err" else 0),
             )
-    return _Wanted(task.machine, stream, piece) if task.machine and piece.length > 0 else None
+    return (
+        _Wanted(task.machine, stream, piece, _last_lines(task, stream))
+        if task.machine and piece.length > 0
+        else None
+    )

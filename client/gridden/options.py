@@ -1,26 +1,22 @@
 """From a command, or a job file, and options to the job that the master is sent."""
 
 import os
-import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypedDict, Unpack
+from typing import TypedDict, Unpack
 
 from gridden import items as item_files
 from gridden.parts import ONE_CORE, ingress, request, shell_argv
-from gridden_core import indexes
+from gridden.surroundings import Surroundings, surroundings
+from gridden_core import indexes, limits
 from gridden_core.errors import BadInput, hint
-from gridden_core.jobs import JobSpec, Part, job_numbers, pack_env, require
+from gridden_core.jobs import JobSpec, Part, check_input, job_numbers, pack_env, require
 from gridden_core.resources import ANY, CORE
 from gridden_core.units import parse_size, parse_time
 
 Text = str | bytes | os.PathLike[str]
 Command = Sequence[Text | int]
-
-# What a task that submits must not hand on, since the new job may not set them itself.
-_OF_A_TASK = rb"GRIDDEN_(ITEM|RANK|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|UGPSM_DATA\w*|PORT\d*"
 
 
 class Options(TypedDict, total=False):
@@ -31,6 +27,8 @@ class Options(TypedDict, total=False):
     cpus: float | None
     mem: str | int | None
     gpus: float | None
+    gpu_model: str | None
+    gpu_mem: str | int | None
     ports: int | None
     resources: Mapping[str, float] | None
     array: str | Iterable[int] | None
@@ -55,19 +53,12 @@ class Options(TypedDict, total=False):
     env: Mapping[str, Text | int] | None
     clean_env: bool | None
     stdin: Text | None
+    input: str | bytes | None
     key: str | None
 
 
-class Surroundings(NamedTuple):
-    """What a job takes from the process that submits it."""
-
-    cwd: bytes | None  # None if it no longer exists
-    env: bytes
-    umask: int
-
-
 def job_spec(command: Command | None = None, **options: Unpack[Options]) -> JobSpec:
-    """A job for `Client.submit_many`. It takes this process's directory, environment and umask as they are now."""
+    """A job for `Client.submit_many`. It takes this process's directory, environment and limits as they are now."""
     return spec_in(surroundings(), command, options)
 
 
@@ -80,27 +71,9 @@ def spec_in(here: Surroundings, command: Command | None, options: Options) -> Jo
         raise BadInput(f"an option has the wrong type ({error}); gridden.Options lists the types") from error
 
 
-def surroundings() -> Surroundings:
-    cwd = None
-    with suppress(FileNotFoundError):
-        cwd = os.getcwdb()
-    # os.umask could only read it by changing it, under the feet of other threads.
-    with open("/proc/self/status", "rb", buffering=0) as status:
-        umask = int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
-    return Surroundings(cwd, _inherited(tuple(os.environb.items())), umask)
-
-
-@lru_cache(maxsize=1)
-def _inherited(variables: tuple[tuple[bytes, bytes], ...]) -> bytes:
-    """Cached, so that many jobs hold one copy."""
-    env = dict(variables)
-    if b"GRIDDEN_JOBID" in env:
-        env = {name: value for name, value in env.items() if not re.fullmatch(_OF_A_TASK, name)}
-    return pack_env(env)
-
-
 def _build(here: Surroundings, command: Command | None, options: Options) -> JobSpec:
     spec = _base(command, options)
+    spec.shell = not command
     for part in spec.parts:
         _override_part(part, options)
     for name in ("name", "group", "nice", "max_running", "max_failures", "retries", "key", "service"):
@@ -113,6 +86,7 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
         spec.after = job_numbers(after)
     _set_array(spec, options)
     _set_surroundings(spec, here, options)
+    _set_input(spec, here, options)
     return spec
 
 
@@ -149,6 +123,13 @@ def _override_part(part: Part, options: Options) -> None:
         if amount is not None:
             part.resources = [triple for triple in part.resources if triple[0].upper() != kind.upper()]
             part.resources += request(kind, ANY, amount)
+    if options.get("gpu_model") or options.get("gpu_mem"):
+        part.gpu_model, part.gpu_mem_mib = (
+            options.get("gpu_model") or "",
+            parse_size(options.get("gpu_mem") or 0),
+        )
+        if options.get("gpus") is None and not any(kind == "GPU" for kind, _, _ in part.resources):
+            part.resources += request("GPU", ANY, 1)
     if (count := options.get("count")) is not None:
         part.count = count
     if (time_limit := options.get("time_limit")) is not None:
@@ -165,6 +146,15 @@ def _override_part(part: Part, options: Options) -> None:
 
 def _set_array(spec: JobSpec, options: Options) -> None:
     array, path, items = options.get("array"), options.get("each_line"), options.get("items")
+    if isinstance(array, str) and "%" in array:
+        array, _, most = array.partition("%")
+        require(
+            most.strip().isdecimal() and len(most) < 16, f"--array takes a number after %, not {most[:50]!r}"
+        )
+        require(
+            spec.max_running in (None, int(most)), f"--max-running is not the %{most} of --array; give one"
+        )
+        spec.max_running = int(most)
     if isinstance(array, range) and array and array.step > 0:
         spec.array = [(array.start, array[-1], array.step)]
     elif array is not None:
@@ -181,12 +171,7 @@ def _set_array(spec: JobSpec, options: Options) -> None:
 
 def _set_surroundings(spec: JobSpec, here: Surroundings, options: Options) -> None:
     spec.cwd, spec.umask = _absolute(here, options.get("cwd") or ""), here.umask
-    if stdin := options.get("stdin"):
-        spec.stdin = _absolute(here, stdin)
-        if spec.stdin.startswith((b"/dev/fd/", b"/dev/std", b"/proc/")):
-            raise BadInput(
-                "--stdin is opened on the task's machine, so it cannot be a pipe; save it to a file"
-            )
+    spec.rlimits = here.rlimits
     spec.env = b"" if options.get("clean_env") else here.env
     own = {os.fsencode(name): _bytes(value) for name, value in (options.get("env") or {}).items()}
     for name, value in own.items():
@@ -196,6 +181,23 @@ def _set_surroundings(spec: JobSpec, here: Surroundings, options: Options) -> No
         )
     has_pwd = spec.env.startswith(b"PWD=") or b"\0PWD=" in spec.env
     spec.variables = pack_env({b"PWD": spec.cwd} | own if has_pwd else own)
+
+
+def _set_input(spec: JobSpec, here: Surroundings, options: Options) -> None:
+    stdin, data = options.get("stdin"), options.get("input")
+    require(not (stdin and data is not None), "give stdin or input, not both")
+    if stdin == "-":
+        require(
+            options.get("each_line") != "-", "--each-line - and --stdin - cannot both read standard input"
+        )
+        data = sys.stdin.buffer.read(limits.STORED_INPUT_BYTES + 1)
+    elif stdin:
+        spec.stdin = _absolute(here, stdin)
+        if spec.stdin.startswith((b"/dev/fd/", b"/dev/std", b"/proc/")):
+            raise BadInput("--stdin FILE is opened on the task's machine; to send a pipe, write --stdin -")
+    if data:
+        spec.input = os.fsencode(data)
+        check_input(spec.input)
 
 
 def _absolute(here: Surroundings, path: Text) -> bytes:

@@ -2,12 +2,12 @@
 
 import time
 
-from gridden_core.records import JobInfo, TaskInfo
+from gridden_core.records import AttemptInfo, JobInfo, TaskInfo
 from gridden_core.resources import total
 from gridden_core.units import format_size, format_time, plural
 
 
-def elapsed(record: JobInfo | TaskInfo) -> str:
+def elapsed(record: JobInfo | TaskInfo | AttemptInfo) -> str:
     return format_time(max((record.ended or time.time()) - record.started, 0)) if record.started else ""
 
 
@@ -17,9 +17,8 @@ def asked_and_used(info: JobInfo) -> dict[str, str]:
     if usage.run_seconds:
         used = usage.cpu_seconds / usage.run_seconds
         use["CPU"] = f"asked {plural(round(cores / 1024, 3), 'core')}, used {used:.2f} on average"
-        use["memory"] = (
-            f"asked {format_size(mem) if mem else 'none'}, used {format_size(usage.peak_mem_mb)} at most"
-        )
+        peak = f", used {format_size(usage.peak_mem_mb)} at most" if usage.peak_mem_mb else ""
+        use["memory"] = f"asked {format_size(mem) if mem else 'none'}{peak}"
     if gpus and info.started:
         busy = "unknown" if usage.gpu_percent is None else f"{usage.gpu_percent:.0f}% on average"
         use["GPU"] = f"asked {plural(gpus, 'GPU')}, used {busy}"

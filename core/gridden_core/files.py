@@ -10,6 +10,11 @@ from typing import Any, BinaryIO
 from gridden_core import limits
 from gridden_core.errors import BadInput, GriddenError
 
+_NETWORKED = (
+    "9p afs beegfs ceph ceph-fuse cifs daos davfs gcsfuse gfs2 glusterfs gpfs juicefs lustre mfs nfs nfs4 ocfs2 "
+    "panfs pvfs2 quobyte rclone s3fs smb3 sshfs wekafs"
+).split()
+
 
 def read_bytes(path: str | Path, limit: int) -> bytes:
     try:
@@ -89,6 +94,20 @@ def lock_holder(path: Path) -> int | None:
         return None
     kind, *_, pid = struct.unpack(layout, answer)
     return None if kind == fcntl.F_UNLCK else int(pid)
+
+
+def require_local(folder: Path, remedy: str) -> None:
+    """SQLite's log needs locks and shared memory, which a network file system does not get right."""
+    import psutil
+
+    real = folder.resolve()
+    above = [it for it in psutil.disk_partitions(all=True) if real.is_relative_to(it.mountpoint)]
+    kind = max(reversed(above), key=lambda it: len(it.mountpoint)).fstype if above else ""
+    if kind.removeprefix("fuse.") in _NETWORKED:
+        raise BadInput(
+            f"{folder} is on a network file system ({kind}), where the master's state could be damaged; "
+            f"{remedy} on a local disk"
+        )
 
 
 def claim(folder: Path, daemon: str) -> BinaryIO:

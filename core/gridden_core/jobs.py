@@ -2,6 +2,7 @@
 
 import math
 import re
+import resource
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -14,6 +15,28 @@ from gridden_core.resources import Triple, millionths
 DEFAULT_GROUP = "default"
 STATES = ("waiting", "running", "success", "failed", "stopped")
 ENDED = STATES[2:]
+
+# The limits of `ulimit` that a task takes from its submitter. Jobs are stored with them in this order.
+RLIMITS = (
+    resource.RLIMIT_AS,
+    resource.RLIMIT_CORE,
+    resource.RLIMIT_CPU,
+    resource.RLIMIT_DATA,
+    resource.RLIMIT_FSIZE,
+    resource.RLIMIT_MEMLOCK,
+    resource.RLIMIT_NOFILE,
+    resource.RLIMIT_NPROC,
+    resource.RLIMIT_STACK,
+)
+
+# MKL, OpenBLAS and numexpr fall back on the first. To set theirs too would overrule a user who sets that one.
+THREAD_VARIABLES = (
+    b"OMP_NUM_THREADS",
+    b"RAYON_NUM_THREADS",
+    b"POLARS_MAX_THREADS",
+    b"TF_NUM_INTRAOP_THREADS",
+    b"LOKY_MAX_CPU_COUNT",
+)
 
 _LONGEST_S = 10 * 366 * 86400
 
@@ -34,6 +57,8 @@ class Part(Struct, omit_defaults=True):
     on: str | None = None
     time_limit_s: float | None = None
     ingress: Ingress | None = None
+    gpu_model: str = ""
+    gpu_mem_mib: int = 0
 
 
 class Upload(Struct, frozen=True):
@@ -41,6 +66,7 @@ class Upload(Struct, frozen=True):
 
     token: str
     count: int
+    digest: bytes = b""  # of the lines
 
 
 class JobSpec(Struct, omit_defaults=True):
@@ -65,6 +91,10 @@ class JobSpec(Struct, omit_defaults=True):
     grace_s: float = 10
     after: list[int] = []
     key: str | None = None
+    shell: bool = False  # each part's command is `/bin/sh -c TEXT`, and bash runs it where there is one
+    rlimits: tuple[int, ...] = ()  # the submitter's soft limits; see RLIMITS
+    input: bytes | None = None  # the standard input of each task
+    live_input: bool = False  # the submitter sends that while they run
 
     @property
     def is_array(self) -> bool:
@@ -82,6 +112,12 @@ def job_number(job: str | int) -> int:
     return int(match[1])
 
 
+def job_of_folder(folder: str) -> int:
+    """A job's output lies in a folder named CLUSTER-JOB-TIME. 0 for any other name."""
+    match = re.match(r"\w+-([0-9]{1,15})-", folder)
+    return int(match[1]) if match else 0
+
+
 def job_numbers(jobs: object) -> list[int]:
     """From one job or several, each a number, an id or a handle."""
     several = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str) else [jobs]
@@ -95,6 +131,11 @@ def pack_env(env: Mapping[bytes, bytes]) -> bytes:
 def unpack_env(packed: bytes) -> dict[bytes, bytes]:
     pairs = (entry.partition(b"=") for entry in packed.split(b"\0"))
     return {name: value for name, _, value in pairs if name}
+
+
+def threads(cores: float) -> bytes:
+    """The value of THREAD_VARIABLES."""
+    return b"%d" % math.ceil(cores)
 
 
 def require(condition: object, message: str) -> None:
@@ -135,6 +176,14 @@ def check_at_least_one(what: str, count: int | None) -> None:
     require(count is None or 1 <= count < indexes.LARGEST, f"{what} must be at least 1")
 
 
+def check_input(data: bytes) -> None:
+    require(
+        len(data) <= limits.STORED_INPUT_BYTES,
+        f"standard input that is kept with a job is at most {limits.STORED_INPUT_BYTES // limits.MIB} MiB; "
+        "save it to a file for --stdin FILE, or pipe it to `gridden run`",
+    )
+
+
 def check_job(spec: JobSpec) -> None:
     require(0 < len(spec.parts) <= limits.JOB_PARTS, f"a job has from 1 to {limits.JOB_PARTS:,} parts")
     for part in spec.parts:
@@ -157,6 +206,11 @@ def check_job(spec: JobSpec) -> None:
     require(0 <= spec.grace_s < _LONGEST_S, "--grace is from 0 to ten years")
     require(0 <= spec.umask <= 0o777, "a umask is from 0 to 0o777")
     require(len(spec.after) <= limits.PAGE_ROWS, f"a job waits for at most {limits.PAGE_ROWS:,} others")
+    require(
+        len(spec.rlimits) <= len(RLIMITS) and all(-1 <= limit < 2**63 for limit in spec.rlimits),
+        "those are no resource limits",
+    )
+    check_input(spec.input or b"")
     if spec.is_array:
         _check_array(spec, count)
     elif spec.max_running and not spec.service:
@@ -171,6 +225,13 @@ def _check_part(part: Part) -> None:
     check_pairs("envhard", part.envhard)
     check_pairs("envsoft", part.envsoft)
     check_time_limit(part.time_limit_s)
+    if part.gpu_model or part.gpu_mem_mib:
+        require(len(part.gpu_model) <= 100 and part.gpu_model.isprintable(), "--gpu-model is a short text")
+        require(0 <= part.gpu_mem_mib < indexes.LARGEST, "--gpu-mem is too large")
+        require(
+            any(kind == "GPU" for kind, _, _ in part.resources),
+            "--gpu-model and --gpu-mem choose among cards; ask for one with --gpus",
+        )
     if part.ingress:
         domain, location = part.ingress.domain, part.ingress.location
         label = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
@@ -195,5 +256,9 @@ def _check_array(spec: JobSpec, count: int) -> None:
         indexes.check_size(lines.count(spec.items))
         lines.check(spec.items)
     elif spec.upload:
-        require(len(spec.upload.token) < 100 and spec.upload.count > 0, "that is not an upload of lines")
+        upload = spec.upload
+        require(
+            len(upload.token) + len(upload.digest) < 150 and upload.count > 0,
+            "that is not an upload of lines",
+        )
         indexes.check_size(spec.upload.count)

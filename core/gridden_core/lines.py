@@ -1,5 +1,6 @@
 """The lines of an array, kept as one text with newlines between them, and never split all at once."""
 
+import zlib
 from collections.abc import Iterator
 
 from gridden_core import limits
@@ -8,6 +9,11 @@ from gridden_core.errors import BadInput
 
 def count(text: bytes) -> int:
     return text.count(b"\n") + 1
+
+
+def digest(text: bytes) -> bytes:
+    """Tells an owner's list from another of theirs."""
+    return b"%d %d" % (len(text), zlib.crc32(text))
 
 
 def pieces(text: bytes, size: int, first: int = 1) -> Iterator[tuple[int, bytes]]:

@@ -1,12 +1,14 @@
 """What the master and a machine tell each other."""
 
 import re
+from typing import Literal
 
 from msgspec import Struct
 
 from gridden_core import jobs, limits
+from gridden_core.cards import Card
 from gridden_core.indexes import LARGEST
-from gridden_core.records import Gpu, Route, Span
+from gridden_core.records import Gpu, LastLines, Route, Span
 from gridden_core.requests import Chunk, Piece
 from gridden_core.resources import Triple
 
@@ -35,6 +37,9 @@ class Launch(Struct, omit_defaults=True):
     stdin_data: bytes | None = None
     time_limit_s: float | None = None
     grace_s: float = 10
+    shell: bool = False
+    rlimits: tuple[int, ...] = ()
+    live_input: Literal["coming", "gone"] | None = None  # gone: the command that sent it has ended
 
 
 class Grant(Struct, array_like=True):
@@ -42,6 +47,7 @@ class Grant(Struct, array_like=True):
 
     resources: list[Triple]
     variables: bytes
+    gang_gpus: list[str] | None = None  # for a gang's task: the GPUs that the gang has on this machine
 
 
 class Assignment(Struct, array_like=True, gc=False):
@@ -76,6 +82,7 @@ class Kill(Message):
 
     allocation: int
     job: int | None = None
+    now: bool = False  # with no grace
 
 
 class Release(Message):
@@ -111,6 +118,15 @@ class Lease(Message):
     until: float
 
 
+class Input(Message):
+    """A piece of an attempt's standard input. It is taken only if it is the next, and there is room for it."""
+
+    ticket: int
+    key: Key
+    offset: int
+    data: bytes  # empty at the end
+
+
 # From the master to the agent
 
 
@@ -118,6 +134,21 @@ class Read(Message):
     ticket: int
     folder: str
     pieces: list[Piece]
+
+
+class Export(Message):
+    """Send the next pieces of all of this cluster's output."""
+
+    ticket: int
+    cluster: str
+    start: tuple[str, str, int]  # folder, file, offset
+
+
+class Drain(Message):
+    """Whether an admin has drained the machine. Its cards are then left alone, so that they can be reset."""
+
+    draining: bool
+    resumed: bool = False  # just now, which clears the errors of its cards
 
 
 class Keep(Message):
@@ -153,12 +184,25 @@ class Result(Message):
     cpu_seconds: float | None = None
     peak_mem_mb: float | None = None
     output: Span | None = None
+    last_lines: LastLines | None = None  # unless it succeeded
 
 
 class Returned(Message):
     """These attempts have not started and never will."""
 
     keys: list[Key]
+
+
+class HeldBack(Message):
+    """These attempts are next in their allocations, but cannot start. With no reason, they have started now."""
+
+    keys: list[Key]
+    reason: str
+
+
+class InputTaken(Message):
+    ticket: int
+    taken: bool
 
 
 class Running(Struct, array_like=True, frozen=True):
@@ -217,6 +261,9 @@ class Description(Message):
     enforcement: str = "polling"
     version: str = ""
     upgrading: bool = False  # its runner speaks an earlier protocol, and ends with its last task
+    cards: list[Card] = []
+    cards_resting: bool = False  # they have not been looked at since it was drained
+    device_filter: bool = False
 
     def check(self) -> None:
         jobs.require(
@@ -225,6 +272,7 @@ class Description(Message):
         for name in (self.group, *self.roles):
             jobs.check_name("a group or a role", name)
         jobs.check_resources(self.resources, limits.MACHINE_RESOURCES)
+        jobs.require(len(self.cards) <= limits.TASK_RESOURCES, "it has too many cards")
         jobs.check_pairs("envhard", self.envhard)
         jobs.check_pairs("envsoft", self.envsoft)
         for kind, id_, _ in self.resources:
@@ -249,6 +297,11 @@ class Chunks(Message):
     chunks: list[Chunk]
 
 
+class Exported(Message):
+    ticket: int
+    pieces: list[tuple[str, str, int, bytes]]  # folder, file, offset, data; none when all has been sent
+
+
 class Switched(Message):
     key: str
     value: str
@@ -256,7 +309,8 @@ class Switched(Message):
 
 
 Control = Kill | Release | Retime | Ack | Challenge  # a runner of any protocol obeys these
-RunnerOrder = Control | Start | Lease
-Order = RunnerOrder | Read | Keep | Serve | Switch | Dismiss
-RunnerReport = Result | Returned | Holdings | Refusal
-Report = Result | Returned | Holdings | Knock | Description | Beat | Goodbye | Chunks | Switched
+RunnerOrder = Control | Start | Lease | Input
+Order = RunnerOrder | Read | Export | Drain | Keep | Serve | Switch | Dismiss
+RunnerReport = Result | Returned | HeldBack | InputTaken | Holdings | Refusal
+Answer = Chunks | InputTaken | Exported  # each for the request that waits for its ticket
+Report = Result | Returned | HeldBack | Holdings | Knock | Description | Beat | Goodbye | Switched | Answer

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import msgpack
 
+from gridden_core import cards
 from gridden_core.protocol import Demand, Host, Offer, Placement
-from gridden_core.resources import ANY, Amounts, Triple, millionths, room_for, take_copies
+from gridden_core.resources import ANY, Amounts, Triple, millionths, room_for
 
 
 class Refused(Exception):
@@ -15,7 +16,7 @@ class Refused(Exception):
 
 
 class Overlooked(Refused):
-    """It breaks a rule that AntDen's own algorithm does not know: envhard or envsoft."""
+    """It breaks a rule that AntDen's own algorithm does not know, such as envhard or the choice of cards."""
 
 
 class Booking(NamedTuple):
@@ -28,7 +29,7 @@ class Booking(NamedTuple):
 class Mismatch(NamedTuple):
     """Why a machine is the wrong kind for a task, whatever its health and load."""
 
-    cause: Literal["machine", "group", "role", "envhard", "envsoft"]
+    cause: Literal["machine", "group", "role", "envhard", "envsoft", "gpu", "avoided"]
     wanted: str
 
     def words(self, machines: int = 1) -> str:
@@ -41,6 +42,10 @@ class Mismatch(NamedTuple):
                 return f"{is_} not in group {self.wanted}"
             case "role":
                 return f"{lacks} the role {self.wanted}"
+            case "gpu":
+                return f"{lacks} {self.wanted}"
+            case "avoided":
+                return f"{is_} avoided for now, since its tasks have failed there"
         return f"{lacks} {self.cause} {self.wanted}"
 
 
@@ -58,7 +63,18 @@ def mismatch(host: Host, group: str, part: Demand) -> Mismatch | None:
         for key, value in part.envsoft.items():
             if host.envsoft.get(key) != value:
                 return Mismatch("envsoft", f"{key}={value}")
-    return None
+    if part.cards and not cards.allowed(host.ip, host.cards, part.cards):
+        return Mismatch("gpu", part.cards.words())
+    return Mismatch("avoided", "") if host.ip in part.not_on else None
+
+
+def take(host: Host, part: Demand, room: Amounts, most: int) -> int:
+    """Take up to so many of the part's tasks out of the room, on cards that suit it. Returns how many."""
+    return cards.take(part.resources, room, most, card_sets(host, part))
+
+
+def card_sets(host: Host, part: Demand) -> cards.Sets:
+    return cards.sets(host.ip, host.cards, part.cards, part.resources) if host.cards else None
 
 
 def first_fit(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Iterator[tuple[Host, int, int]]:
@@ -67,16 +83,19 @@ def first_fit(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Iterator[t
     for number, part in enumerate(offer.parts):
         left.setdefault(part.ip, {})[number] = part.count
     unplaced, useless = offer.tasks, set[bytes]()
+    singled_out = {ip for part in offer.parts for ip in part.not_on}
+    singled_out |= {ip for part in offer.parts if part.cards for ip, _ in part.cards.avoided}
     for host, room in rooms:
         # What took no task will take none later, and nor will a machine like it.
-        likeness = msgpack.encode((host.group, host.roles, host.envhard, host.envsoft, host.switchable, room))
+        labels = host.group, host.roles, host.envhard, host.envsoft, host.switchable, host.cards
+        likeness = msgpack.encode((labels, room, host.ip in singled_out and host.ip))
         before, lacking = unplaced, set[Triple]()
         for parts in (left.get(host.ip, {}), {} if likeness in useless else left.get(None, {})):
             for number, count in list(parts.items()):
                 part = offer.parts[number]
                 if not lacking.isdisjoint(part.resources):
                     continue
-                taken = 0 if mismatch(host, offer.group, part) else take_copies(part.resources, room, count)
+                taken = 0 if mismatch(host, offer.group, part) else take(host, part, room, count)
                 parts[number], unplaced = count - taken, unplaced - taken
                 if taken == count:
                     del parts[number]
@@ -143,12 +162,16 @@ def _check(offer: Offer, part: int, placement: Placement, hosts: Mapping[str, Ho
             f"{taskid} is put on {host.ip}, which is not {'workable' if host.healthy else 'healthy'}"
         )
     if reason := mismatch(host, offer.group, demand):
-        refusal = Overlooked if reason.cause in ("envhard", "envsoft") else Refused
+        refusal = Refused if reason.cause in ("machine", "group", "role") else Overlooked
         raise refusal(f"{taskid} is put on {host.ip}, which {reason.words()}")
     given = [(kind, str(id_), amount) for kind, id_, amount in placement.resources]
     resources = _as_requested(demand.resources, given)
     if resources is None:
         raise Refused(f"{taskid} asks for {demand.resources} with real ids, but is given {given}")
+    if (sets := card_sets(host, demand)) is not None:
+        ids = {id_ for kind, id_, _ in resources if kind == "GPU"}
+        if not any(ids.issubset(alike) for alike in sets):
+            raise Overlooked(f"{taskid} is given cards of {host.ip} that do not suit it, or each other")
     return Booking(taskid, part, host, resources)
 
 

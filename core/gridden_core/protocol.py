@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from gridden_core.cards import Card, CardFilter
 from gridden_core.resources import Pool, Triple
 from gridden_core.units import format_pairs
 
@@ -28,6 +29,7 @@ class Host:
     mon: dict[str, float] = field(default_factory=dict)  # besides health
     pool: Pool = field(default_factory=Pool)
     productid: str | None = None  # if it is rented
+    cards: dict[str, Card] = field(default_factory=dict)  # by id. Algorithms are not told of these
 
     @property
     def usable(self) -> bool:
@@ -46,6 +48,8 @@ class Demand(Struct):
     param: dict[str, Any] = {}  # the executer's
     ingress: dict[str, str] | None = None
     service: bool = False  # its tasks run until they are stopped
+    not_on: frozenset[str] = frozenset()  # machines, each by its `ip`
+    cards: CardFilter | None = None
 
 
 class Offer(Struct):
@@ -147,6 +151,8 @@ def _part(part: Demand) -> dict[str, object]:
     }
     if part.ip:
         scheduler["ip"] = part.ip
+    if part.not_on:
+        scheduler["not_on"] = sorted(part.not_on)
     if part.timelimit:
         scheduler["timelimit"] = part.timelimit
     if part.service:

@@ -19,7 +19,7 @@ class Usage(Struct):
 
     run_seconds: float = 0
     cpu_seconds: float = 0
-    peak_mem_mb: float = 0
+    peak_mem_mb: float | None = None
     gpu_percent: float | None = None  # the mean use of its cards, sampled while it ran
 
 
@@ -43,6 +43,8 @@ class JobInfo(Struct):
     after: list[str]
     usage: Usage
     held: bool = False
+    gpu_model: str = ""
+    gpu_mem_mb: int | None = None
 
 
 class Span(NamedTuple):
@@ -53,7 +55,35 @@ class Span(NamedTuple):
     offset: int | None
 
 
+class LastLines(Struct, frozen=True, gc=False):
+    """The end of what an attempt printed, which is kept with its result unless it succeeded."""
+
+    stdout: str
+    stderr: str
+
+
+def last_words(lines: LastLines | None, count: int = 5) -> str:
+    """Those that are most likely to tell the cause."""
+    return "".join((lines.stderr or lines.stdout).splitlines(keepends=True)[-count:]) if lines else ""
+
+
+class AttemptInfo(Struct, gc=False):
+    attempt: int
+    machine: str
+    resources: list[Triple]
+    started: float | None
+    ended: float | None = None
+    result: str | None = None  # None while it runs
+    message: str = ""
+    cpu_seconds: float | None = None
+    peak_mem_mb: float | None = None
+    output: Span | None = None
+    last_lines: LastLines | None = None
+
+
 class TaskInfo(Struct, gc=False):
+    """With the figures of its latest attempt."""
+
     id: str
     index: int
     state: str
@@ -67,6 +97,8 @@ class TaskInfo(Struct, gc=False):
     cpu_seconds: float | None = None
     peak_mem_mb: float | None = None
     output: Span | None = None
+    last_lines: LastLines | None = None
+    attempts: list[AttemptInfo] = []
 
 
 class JobEvent(Struct):
@@ -101,7 +133,6 @@ class Gpu(Struct):
     withheld: str = ""  # why it takes no tasks
     jobs: list[str] = []
     owners: list[str] = []
-    cuda_name: str = ""  # what its tasks get in CUDA_VISIBLE_DEVICES, when its id will not do
 
 
 class MachineInfo(Struct):
@@ -123,6 +154,7 @@ class MachineInfo(Struct):
     notes: list[str]
     services: int = 0  # how many of its tasks are copies of services
     upgrading: bool = False  # it waits for the tasks of an earlier release's runner
+    device_filter: bool = False  # the kernel keeps tasks off the cards that they were not given
 
 
 class KeyInfo(Struct):
@@ -163,6 +195,7 @@ class Why(Struct):
     cause: str
     lines: list[str]
     failures: list[Failure] = []
+    retried: list[TaskInfo] = []  # the first few that have had, or are to have, several attempts
 
 
 class Route(Struct):

@@ -47,6 +47,9 @@ class ListTasks(Request):
     start: int = 0
     limit: int = 1000
     state: str | None = None
+    retried: bool = False  # only those that have had, or are to have, several attempts
+    attempts: bool = True  # whether to list them
+    attempt: int | None = None  # list this one alone
 
 
 class Piece(Struct, array_like=True):
@@ -55,6 +58,11 @@ class Piece(Struct, array_like=True):
     file: tuple[int, int, Literal["out", "err"]] | None  # index, attempt, stream
     offset: int
     length: int
+
+
+def file_name(file: tuple[int, int, str] | None) -> str:
+    """Of a Piece's file, in its job's folder."""
+    return "{}.{}.{}".format(*file) if file else "pack"
 
 
 class Chunk(Struct, array_like=True):
@@ -68,7 +76,22 @@ class ReadOutput(Request):
     pieces: list[Piece]
 
 
+class SendInput(Request):
+    """Answered with whether the attempt has taken this piece of its standard input. An empty one ends that."""
+
+    job: int
+    index: int
+    attempt: int
+    offset: int
+    data: bytes
+
+
 class Stop(Request):
+    job: int
+    now: bool = False
+
+
+class Delete(Request):
     job: int
 
 
@@ -107,6 +130,8 @@ class ListMachines(Request):
 
 
 class ChangeMachine(Request):
+    """Answered with False while a machine's output is still being copied; it is then sent again."""
+
     name: str
     action: Literal["drain", "resume", "remove"]
     force: bool = False

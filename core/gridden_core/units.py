@@ -7,19 +7,38 @@ from collections.abc import Iterable, Mapping
 from gridden_core.errors import BadInput
 
 _NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS = {
+    unit: seconds
+    for units, seconds in {
+        "ms": 0.001,
+        "s sec secs second seconds": 1,
+        "m min mins minute minutes": 60,
+        "h hr hrs hour hours": 3600,
+        "d day days": 86400,
+        "w week weeks": 7 * 86400,
+    }.items()
+    for unit in units.split()
+}
 _MIB = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 
 
 def parse_time(value: str | float) -> float:
-    """Seconds, from `90`, `1h30m` or `250ms`."""
-    text = str(value).strip().lower().replace(" ", "")
+    """Seconds, from `90`, `1h30m`, `90 min`, or Slurm's `01:30:00`, `2-12` and `2-12:30:00`."""
+    text = str(value).strip().lower()
     if re.fullmatch(_NUMBER, text):
         return float(text)
-    piece = _NUMBER + r"(ms|s|m|h|d|w)"
-    if not re.fullmatch(f"(?:{piece})+", text):
-        raise BadInput(f"{value!r} is not a time; write it like 90s, 1h30m or 2d")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(piece, text))
+    clock = re.fullmatch(r"(\d{1,9})-(\d\d?)(?::(\d\d?)(?::(\d\d?))?)?", text)
+    if clock := clock or re.fullmatch(r"()(\d{1,9}):(\d\d?):(\d\d?)", text):
+        days, hours, minutes, seconds = (int(number or 0) for number in clock.groups())
+        return float(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+    if match := re.fullmatch(r"(\d{1,9}):(\d\d?)", text):
+        large, small = match.groups()
+        raise BadInput(f"{value!r} is ambiguous; write {large}h{small}m, or {large}m{small}s")
+    piece = _NUMBER + r" *([a-z]+) *"
+    pieces = re.findall(piece, text) if re.fullmatch(f"(?:{piece})+", text) else []
+    if not pieces or any(unit not in _SECONDS for _, unit in pieces):
+        raise BadInput(f"{value!r} is not a time; write it like 90s, 1h30m, 2d or 01:30:00")
+    return sum(float(number) * _SECONDS[unit] for number, unit in pieces)
 
 
 def parse_size(value: str | float) -> int:
@@ -40,6 +59,8 @@ def format_time(seconds: float) -> str:
 
 
 def format_size(mib: float) -> str:
+    if 0 < mib < 1:
+        return f"{math.ceil(mib * 1024)}K"
     return f"{round(mib / 1024, 1):g}G" if mib >= 1024 else f"{round(mib):g}M"
 
 

@@ -4,6 +4,10 @@ A message grows by gaining fields at its end, with defaults, and a reader ignore
 Any other change, such as a new kind of message, needs a new PROTOCOL.
 """
 
+import itertools
+import socket
+from collections.abc import Iterator
+
 import msgspec
 from msgspec import Raw, Struct
 
@@ -57,6 +61,23 @@ def split_address(address: str) -> tuple[str, int]:
     if not (host and port.isdecimal() and len(port) < 6 and int(port) < 65536) or "/" in host:
         raise errors.BadInput(f"{address!r} is not an address; write it like 10.0.0.1:{DEFAULT_PORT}")
     return host.strip("[]"), int(port)
+
+
+def resolve(address: str) -> list[str]:
+    """The same with each number that its host's name has, those of IPv4 first. None, if it has none."""
+    host, port = split_address(address)
+    try:
+        found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        return []
+    numbers = dict.fromkeys(str(entry[4][0]) for entry in sorted(found, key=lambda entry: entry[0]))
+    return [join_address(number, port) for number in numbers]
+
+
+def in_turn(addresses: list[str]) -> Iterator[str]:
+    """For ever, each number of each address. One that has none comes as it is, to be named in the error."""
+    for address in itertools.cycle(addresses):
+        yield from resolve(address) or [address]
 
 
 def join_address(host: str, port: int | str) -> str:

@@ -92,6 +92,8 @@ class Cluster:
             raise NotFound(
                 f"nothing is known of {job_id(number)}: the master was restored from an earlier backup"
             )
+        if self.store.was_removed("job", str(number)):
+            raise NotFound(f"{job_id(number)} has been deleted")
         if 0 < number <= self.state.last_job:
             raise NotFound(
                 f"{job_id(number)} has expired: ended jobs are kept only for the master's --retention"

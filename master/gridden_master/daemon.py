@@ -37,6 +37,7 @@ def run(config: Config) -> None:
     daemon.raise_descriptor_limit()
     # The model is millions of long-lived objects, which the default thresholds would walk again and again.
     gc.set_threshold(50_000, 20, 50)
+    files.require_local(config.state, "give a --state")
     with files.claim(config.state, "master"):
         path = config.state / store.FILE
         try:
@@ -188,6 +189,7 @@ class Master:
             log.error("%s", context.trouble, exc_info=error)
         self._store.rollback()
         context.supervisor.close()
+        context.exports.clear()
         context.cluster = self._load()
         self._dispatcher.fail_all(GriddenError(context.trouble))
         self._commit_and_send()

@@ -1,6 +1,5 @@
 """The master's socket. Only a peer with a known key gets through the handshake."""
 
-import socket
 from collections.abc import Callable, Iterator
 
 import zmq
@@ -28,19 +27,23 @@ class Listener:
         self.socket.handshake_ivl = 10_000
         self.socket.linger = self.zap.linger = 0
         host, port = wire.split_address(listen)
-        self.socket.ipv6 = ":" in host
+        numbers = [host] if host == "*" else [wire.split_address(it)[0] for it in wire.resolve(listen)]
+        if not numbers:
+            raise BadInput(f"cannot listen on {listen}: there is no host {host}; write it as HOST:PORT")
+        self.port = port
+        errors = [error for number in numbers if (error := self._bind(number))]
+        # A name may also have numbers that this host cannot use.
+        if len(errors) == len(numbers) or any(error.errno == zmq.EADDRINUSE for error in errors):
+            raise GriddenError(f"cannot listen on {listen}: {errors[0].strerror}; give another --listen")
+
+    def _bind(self, number: str) -> zmq.ZMQError | None:
+        self.socket.ipv6 = ":" in number
         try:
-            address = socket.gethostbyname(host) if host != "*" and ":" not in host else host
-            self.socket.bind(f"tcp://{wire.join_address(address, port or '*')}")
-        except socket.gaierror:
-            raise BadInput(
-                f"cannot listen on {listen}: there is no host {host}; write it as HOST:PORT"
-            ) from None
+            self.socket.bind(f"tcp://{wire.join_address(number, self.port or '*')}")
         except zmq.ZMQError as error:
-            raise GriddenError(
-                f"cannot listen on {listen}: {error.strerror}; give another --listen"
-            ) from None
+            return error
         self.port = int(self.socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+        return None
 
     def admit(self, is_known: Callable[[str], bool]) -> Iterator[str]:
         """Answer the handshakes that wait. Yields the address of each peer that is refused."""

@@ -8,7 +8,7 @@ import msgspec
 from gridden_core import wire
 from gridden_core.errors import BadInput, Denied, GriddenError
 from gridden_core.link import unknown_key
-from gridden_core.orders import Chunks, Holdings, Keep, Knock, Report
+from gridden_core.orders import Answer, Holdings, Knock, Report
 from gridden_core.records import KeyInfo
 from gridden_master.api import Caller, Context, Dispatcher
 from gridden_master.api.context import Steps
@@ -24,7 +24,6 @@ _decode_reports = msgspec.msgpack.Decoder(list[Report]).decode
 class Server:
     def __init__(self, context: Context, dispatcher: Dispatcher) -> None:
         self._context, self._dispatcher = context, dispatcher
-        self._keep: Keep | None = None
 
     def take(self, route: bytes, public_key: str, frame: bytes | memoryview) -> None:
         """One message, whose sender has proved this key."""
@@ -77,8 +76,7 @@ class Server:
             expired = True
             yield None
         if expired:
-            self._keep = None
-            context.cluster.apply(events.OutputWanted(None, self._output_to_keep()))
+            context.prune_output()
         while store.collect_garbage(size):
             yield None
 
@@ -102,11 +100,7 @@ class Server:
         if opens := any(isinstance(report, Holdings) for report in reports[:3]):
             cluster.flush()  # what the runner holds is compared with the store too
         if cluster.apply(events.Reported(name, route, envelope.session, envelope.serial, reports)):
-            context.happened += [((name, it.ticket), it.chunks) for it in reports if isinstance(it, Chunks)]
+            context.happened += [((name, it.ticket), it) for it in reports if isinstance(it, Answer)]
             if opens:
                 cluster.flush()
-                cluster.apply(events.OutputWanted(name, self._output_to_keep()))
-
-    def _output_to_keep(self) -> Keep:
-        self._keep = self._keep or Keep(self._context.state.name, *self._context.store.kept())
-        return self._keep
+                context.prune_output(name)

@@ -21,8 +21,8 @@ _KEYS = ("like", "count", "cpus", "mem", "gpus", "group")
 
 def replay(
     past: Sequence[PastJob], machines: Sequence[MachineInfo], added: Iterable[str], without: Sequence[str]
-) -> tuple[Workload, Run, int]:
-    """The workload; the run that really took place; and how many jobs were left out, as they no longer fit."""
+) -> tuple[Workload, Run]:
+    """The workload, and the run that really took place."""
     real = {
         m.name: Host(m.name, m.name, m.group, m.roles, m.envhard, pool=Pool(m.resources)) for m in machines
     }
@@ -46,7 +46,12 @@ def replay(
         )
     capacity = [(0.0, 1, host.pool.resources) for host in real.values() if "slave" in host.roles]
     recorded = Run({start.job.offer.jobid: start for start in starts}, capacity)
-    return Workload(hosts, [start.job for start in starts], ticks=True), recorded, left_out
+    return Workload(
+        hosts,
+        [start.job for start in starts],
+        ticks=True,
+        left_out={"too_large": left_out} if left_out else {},
+    ), recorded
 
 
 def _starts(past: PastJob, ready: float) -> Iterator[Start]:

@@ -26,6 +26,7 @@ _PRODUCT |= {"startingtime": "0", "shutdowntime": "0"}
 def read_scenario(folder: Path = DEFAULT) -> Workload:
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder; a scenario is a folder with the files machine and job")
+    _check_names(folder)
     workload = Workload([], [], ticks=True)
     _read(folder / "machine", _MACHINE, _add_machines, workload)
     _read(folder / "job", _JOB, _add_jobs, workload)
@@ -34,6 +35,17 @@ def read_scenario(folder: Path = DEFAULT) -> Workload:
     if not workload.jobs:
         raise BadInput(f"{folder / 'job'} has no jobs; write a line like: repeat:10 runtime:60 CPU:1")
     return workload
+
+
+def _check_names(folder: Path) -> None:
+    """A file under a name that is nearly right would be passed over."""
+    names = sorted(path.name for path in folder.glob("*") if path.is_file())
+    for wanted in (name for name in ("machine", "job", "product") if name not in names):
+        for name in names:
+            if hint(name.strip().partition(".")[0], [wanted]) and not name.endswith(
+                ("~", ".bak", ".png", ".md")
+            ):
+                raise BadInput(f"{folder / name} would not be read; name it {wanted}, or move it away")
 
 
 def _read(

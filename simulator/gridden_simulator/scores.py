@@ -29,6 +29,7 @@ class Scores(Struct):
     resource: str  # the kind whose utilisation that is
     cost: float
     seconds_per_decision: float
+    left_out: dict[str, int]  # jobs that were not replayed, by the reason
 
 
 class Timeline(NamedTuple):
@@ -50,7 +51,16 @@ def score(algorithm: str, workload: Workload, run: Run) -> Scores:
     per_decision = run.deciding_s / max(1, run.decisions - 1)
     times = last - first, fmean(waits), max(waits)
     return Scores(
-        algorithm, result, len(run.starts), *times, slowdown, utilisation, kind, run.cost, per_decision
+        algorithm,
+        result,
+        len(run.starts),
+        *times,
+        slowdown,
+        utilisation,
+        kind,
+        run.cost,
+        per_decision,
+        workload.left_out,
     )
 
 

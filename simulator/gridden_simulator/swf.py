@@ -4,6 +4,7 @@ import gzip
 import io
 import re
 import zlib
+from collections import Counter
 from pathlib import Path
 
 from gridden_core import files, limits
@@ -18,12 +19,13 @@ GROUP = "default"
 _POOL = re.compile(r";\s*(maxprocs|maxnodes)\s*:\s*(\d[\d,]*)", re.IGNORECASE)
 _COLUMNS = {2: "submit time", 4: "run time", 5: "processors", 8: "requested processors", 9: "requested time"}
 _USER = 12
+_MOST = 2 / 3
 
 
-def read_trace(path: Path, cores_per_machine: int | None = None) -> Workload:
+def read_trace(path: Path, cores_per_machine: int | None = None, processors: int | None = None) -> Workload:
     """One machine that has the whole pool, or else many, with each job a gang of one-core tasks."""
     lines = _lines(path)
-    pool = _pool(path, lines)
+    pool = processors or _pool(path, lines)
     each = cores_per_machine or pool
     if pool / each > MAX_MACHINES:
         raise BadInput(f"{path} would need over {MAX_MACHINES:,} machines; raise --cores-per-machine")
@@ -38,20 +40,29 @@ def read_trace(path: Path, cores_per_machine: int | None = None) -> Workload:
     if len(rows) > MAX_JOBS:
         raise BadInput(f"{path} has over {MAX_JOBS:,} jobs")
     jobs: list[Arrival] = []
+    left_out = Counter[str]()
+    fields = []
     for at, row in rows:
         with at_line(path, at):
-            submit, runtime, size, timelimit, user = _job(row)
-            if submit < 0 or min(runtime, size, timelimit) <= 0 or size > pool:
+            fields.append(_job(row))
+    # The published method leaves out the odd job with no requested time. Some logs have none at all.
+    needs_limit = sum(timelimit > 0 for _, _, _, timelimit, _ in fields) > len(fields) * _MOST
+    for (at, _), (submit, runtime, size, timelimit, user) in zip(rows, fields, strict=True):
+        with at_line(path, at):
+            if submit < 0 or min(runtime, size) <= 0 or size > pool or (needs_limit and timelimit <= 0):
+                left_out["too_large" if size > pool else "incomplete"] += 1
                 continue
             count, cores = (size, 1) if cores_per_machine else (1, size)
             if count > limits.GANG_TASKS:
                 raise BadInput(f"a gang may have {limits.GANG_TASKS:,} tasks at most")
-        part = Demand([("CPU", ANY, cores * CORE)], count, timelimit=timelimit)
+        part = Demand([("CPU", ANY, cores * CORE)], count, timelimit=timelimit if timelimit > 0 else None)
         offer = Offer(f"J.{len(jobs) + 1}", GROUP, [part], owner=f"user{user}")
-        jobs.append(Arrival(submit, offer, [min(runtime, timelimit)] * count))
+        jobs.append(Arrival(submit, offer, [min(runtime, part.timelimit or runtime)] * count))
+    if not jobs and left_out["too_large"]:
+        raise BadInput(f"{path} has no job that fits {pool:,} processors; give more with --processors N")
     if not jobs:
-        raise BadInput(f"{path} has no job with a size, a run time and a requested time (columns 8, 4 and 9)")
-    return Workload(machines, jobs)
+        raise BadInput(f"{path} has no job with a run time and a size (columns 4, and 8 or 5)")
+    return Workload(machines, jobs, left_out=dict(left_out))
 
 
 def _lines(path: Path) -> list[str]:
@@ -76,7 +87,7 @@ def _pool(path: Path, lines: list[str]) -> int:
     if pool := sizes.get("maxprocs") or sizes.get("maxnodes"):
         return pool
     raise BadInput(
-        f"{path} does not give the pool's size; it must be UTF-8, with a line like `; MaxProcs: 100`"
+        f"{path} does not give the pool's size; give --processors N, or add a line like `; MaxProcs: 100` in UTF-8"
     )
 
 

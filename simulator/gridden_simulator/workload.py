@@ -37,3 +37,4 @@ class Workload:
     products: list[tuple[float, Product]] = field(default_factory=list)  # each from its time on
     ticks: bool = False  # the algorithm is also asked between events, as it is live
     packing: bool = False  # no task ends, and a job that is not placed on arrival is dropped
+    left_out: dict[str, int] = field(default_factory=dict)  # how many jobs of its source, by the reason

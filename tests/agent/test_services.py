@@ -15,7 +15,7 @@ from tests.harness import needs, read_lines, until_exists, wait_until
 NGINX = """
 daemon off; pid {folder}/nginx.pid; error_log {folder}/nginx.errors;
 events {{}}
-http {{ access_log off; {temporary} include {folder}/routes/*.conf; }}
+http {{ access_log off; proxy_read_timeout 1s; {temporary} include {folder}/routes/*.conf; }}
 """
 
 
@@ -38,10 +38,10 @@ def door(bare, tmp_path):
     (tmp_path / "nginx.conf").write_text(NGINX.format(folder=tmp_path, temporary=temporary))
     command = f"nginx -e {tmp_path}/nginx.errors -c {tmp_path}/nginx.conf"
 
-    def fetch(domain, path="/"):
+    def fetch(domain, path="/", body=None):
         try:
             connection = http.client.HTTPConnection("127.0.0.1", port, timeout=20)
-            connection.request("GET", path, headers={"Host": domain})
+            connection.request("POST" if body else "GET", path, body, headers={"Host": domain})
             return connection.getresponse().status
         except ConnectionError:
             return None
@@ -87,6 +87,25 @@ def test_three_copies_answer_under_one_domain_through_deaths_and_restarts(bare, 
     bare.run("stop", job)
     wait_until(lambda: door("app.example.org") == 404)
     assert (bare.json("routes"), len(read_lines(pids))) == ([], 4)
+
+
+SLOW_SINK = """
+import http.server, os, time
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        if len(self.rfile.read(int(self.headers["Content-Length"]))) > 1:
+            time.sleep(1.5)
+        self.send_response(204)
+        self.end_headers()
+http.server.HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
+"""
+
+
+def test_a_large_upload_and_a_slow_answer_get_through(bare, door):
+    """This nginx would give up after a second, where the usual one does after a minute."""
+    bare.client.submit([sys.executable, "-c", SLOW_SINK], service=True, ingress="app.example.org")
+    wait_until(lambda: door("app.example.org", body=b"?") == 204)
+    assert door("app.example.org", body=bytes(20_000_000)) == 204
 
 
 @pytest.mark.parametrize(

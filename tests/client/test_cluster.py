@@ -1,6 +1,8 @@
 """The local cluster, the daemons' options, the API and the small tools."""
 
 import json
+import os
+import pty
 import re
 import shlex
 import signal
@@ -32,7 +34,12 @@ def test_up_and_down_keep_jobs_and_output(bare):
     wait_until((bare.home / "began").exists)
     bare.run("up")
     assert "gridden down" in bare.run("up", "--agents", 2, code=2).stderr
-    bare.run("down")
+    assert "1 running task would be lost" in bare.run("down", code=2, input="").stderr
+    terminal, keyboard = pty.openpty()[::-1]
+    os.write(keyboard, b"n\n")
+    assert "Go on?" in bare.run("down", code=125, stdin=terminal).stderr
+    assert bare.json("tasks", 2)[0]["state"] == "running"
+    bare.run("down", "--force")
     assert not any(map(files.lock_holder, (bare.home / "up").rglob("*.lock")))
     bare.run("up", "--agents", 2)
     assert len(bare.json("machines")) == 2

@@ -9,7 +9,22 @@ from gridden_core.errors import BadInput
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [("90", 90), ("1h30m", 5400), ("1H 30M", 5400), (".5s", 0.5), ("250ms", 0.25)]
+    ("text", "seconds"),
+    [
+        ("90", 90),
+        ("1h30m", 5400),
+        ("1H 30M", 5400),
+        (".5s", 0.5),
+        ("250ms", 0.25),
+        ("90min", 5400),
+        ("2 hours", 7200),
+        ("1 day 30 sec", 86430),
+        ("01:30:00", 5400),
+        ("100:00:00", 360000),
+        ("1-00:00:00", 86400),
+        ("2-12", 216000),
+        ("0-1:30", 5400),
+    ],
 )
 def test_times(text, seconds):
     assert units.parse_time(text) == seconds
@@ -22,7 +37,7 @@ def test_sizes(text, mib):
     assert units.parse_size(text) == mib
 
 
-@pytest.mark.parametrize("text", ["", "-1", "1h30", "1:30:00", "nan", "1e9", "4 cores"])
+@pytest.mark.parametrize("text", ["", "-1", "1h30", "1:30", "nan", "1e9", "4 cores"])
 def test_what_could_mean_two_things_is_refused(text):
     for parse in (units.parse_time, units.parse_size, indexes.parse):
         with pytest.raises(BadInput):

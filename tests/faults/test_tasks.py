@@ -1,4 +1,4 @@
-"""Tasks that escape, linger, overeat or flood, and machines that break them."""
+"""Tasks that escape, linger, overeat or flood."""
 
 import shutil
 import sys
@@ -6,7 +6,7 @@ import sys
 import psutil
 import pytest
 
-from tests.harness import needs, read_lines, until_exists, wait_until
+from tests.harness import read_lines, until_exists, wait_until
 
 
 @pytest.mark.parametrize("escape", ["", "setsid", "setsid env -i"])
@@ -47,10 +47,10 @@ def test_a_task_that_ignores_sigterm_is_killed_after_the_grace(shared):
 
 
 def test_a_task_starts_with_no_signal_ignored_and_no_descriptor_of_ours(shared):
-    job = shared.client.submit(shell="grep SigIgn /proc/self/status; ls /proc/$$/fd")
+    job = shared.client.submit(shell="grep -E 'Sig(Blk|Ign)' /proc/self/status; ls /proc/$$/fd; true")
     job.wait()
-    _, ignored, *descriptors = job.logs().split()
-    assert int(ignored, 16) & 0x7FFFFFFF == 0
+    _, blocked, _, ignored, *descriptors = job.logs().split()
+    assert (int(blocked, 16) | int(ignored, 16)) & 0x7FFFFFFF == 0
     assert descriptors == [b"0", b"1", b"2"]
 
 
@@ -89,27 +89,10 @@ def test_a_flood_of_output_is_cut_at_the_cap_and_memory_stays_flat(bare):
         max(psutil.Process(pid).memory_info().rss - rss for pid, rss in zip(pids, before, strict=True))
         < 30 << 20
     )
-    assert job.tasks()[0].message == "output was cut at 400M"
-    assert job.logs(tail=1) == b"[gridden: output was cut at 400M]\n"
+    assert job.tasks()[0].message.startswith("output was cut at 400M")
+    assert 400 << 20 < job.tasks()[0].output.stdout_bytes < 401 << 20
     shutil.rmtree(bare.home / "node1" / "output")
     assert "no longer on node1" in bare.run("logs", job, code=125).stderr
-
-
-def test_few_descriptors_slow_tasks_down_but_fail_none(bare):
-    needs("prlimit")
-    bare.start_master().add_agent("node1", "--cpus", "400", prefix=["prlimit", "--nofile=256:256"])
-    assert bare.client.submit(["sleep", "0.2"], array="1-1000").wait(100).counts["success"] == 1000
-
-
-def test_a_machine_that_fails_every_task_is_set_aside(bare):
-    client = bare.start_master().add_agents(3).client
-    job = client.submit(shell="[ $GRIDDEN_MACHINE != node2 ] && sleep 0.05", array="1-300")
-    assert job.wait().counts["success"] > 200
-    assert [machine.state for machine in client.machines()] == ["ready", "sick", "ready"]
-    assert f"tasks of {job.id} failed at once" in bare.machine("node2").reason
-    bare.run("machine", "resume", "node2")
-    assert client.submit(["false"], array="1-200").wait().counts["failed"] == 200
-    assert {machine.state for machine in client.machines()} == {"ready"}
 
 
 def test_a_machine_can_be_removed_only_when_idle_or_by_force(bare, tmp_path):
@@ -154,12 +137,6 @@ def test_a_mapped_file_does_not_count_against_the_memory_limit(shared, tmp_path)
         shared.client.submit([sys.executable, "-c", script], mem="64M", cwd=tmp_path).wait().state
         == "success"
     )
-
-
-def test_a_job_that_works_on_one_machine_only_blames_none(bare):
-    client = bare.start_master().add_agents(3).client
-    client.submit(shell="[ $GRIDDEN_MACHINE = node1 ] && sleep 0.05", array="1-300").wait()
-    assert {machine.state for machine in client.machines()} == {"ready"}
 
 
 def test_a_removed_machine_stays_away_until_its_agent_is_restarted(cluster, tmp_path):

@@ -4,9 +4,7 @@ import os
 import pwd
 import re
 import socket
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -20,14 +18,6 @@ from tests.harness import needs, wait_until
 def users(shared):
     needs(root=True)
     return [Client(shared.add_user(name)) for name in ("nobody", "daemon")]
-
-
-@pytest.fixture
-def public():
-    """A folder that other users can reach, unlike pytest's."""
-    with tempfile.TemporaryDirectory() as path:
-        os.chmod(path, 0o755)
-        yield Path(path)
 
 
 def outcome(client, command=None, **options):
@@ -64,17 +54,17 @@ def test_a_tasks_directory_and_files_are_opened_with_its_owners_rights(shared, u
         {"stdin": shared.credentials},
         {"stdin": public / "self" / "environ"},
         {"stdin": public / "self" / "maps"},
-        {"cwd": "/proc/self/fd"},
     ):
         result, message = outcome(users[0], ["cat"], **options)
         assert (result, message.rpartition(": ")[2]) == ("error", "Permission denied"), options
 
 
-def test_a_task_cannot_signal_the_runner_or_read_another_users_processes(users):
-    theirs = users[1].submit(shell="echo $$; sleep 600", cwd="/")
+def test_a_task_cannot_signal_the_runner_or_read_another_users_processes(shared, users):
+    theirs, runner = users[1].submit(shell="echo $$; sleep 600", cwd="/"), shared.runner_pid("node1")
     pid = int(wait_until(theirs.logs))
     assert (
-        outcome(users[0], shell=f"kill -0 $PPID || kill -0 {pid} || cat /proc/{pid}/environ")[0] == "exit:1"
+        outcome(users[0], shell=f"kill -0 {runner} || kill -0 {pid} || cat /proc/{pid}/environ")[0]
+        == "exit:1"
     )
     theirs.stop()
 

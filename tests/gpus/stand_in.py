@@ -2,7 +2,10 @@
 
 import os
 
+from tests.harness import alive
+
 A100 = "NVIDIA A100-SXM4-80GB"
+INVALID_ARGUMENT, UNKNOWN = 2, 999
 HANG, NOT_SUPPORTED, NO_PERMISSION, NO_SUCH_FUNCTION, LOST, VERSION_MISMATCH = -1, 3, 4, 13, 15, 18
 
 
@@ -38,12 +41,16 @@ class Host:
 
     def has(self, *lines):
         draft = self._file.with_suffix(".new")
-        draft.write_text("".join(f"{line}\n" for line in lines))
+        draft.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
         draft.replace(self._file)
 
-    def start(self, *lines, **env):
+    def start(self, *lines, prefix=(), **env):
         self.has(*lines)
-        self.cluster.add_agent("box", "--cpus", "16", env=self.env | env)
+        self.cluster.add_agent("box", "--cpus", "16", env=self.env | env, prefix=prefix)
+
+    def nvml_users(self):
+        """The processes that have the library open."""
+        return [pid for path in self._file.parent.glob("hardware.open.*") if alive(pid := path.suffix[1:])]
 
     def machine(self):
         return self.cluster.machine("box")

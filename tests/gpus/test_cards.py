@@ -19,7 +19,7 @@ def test_a_whole_card_and_three_mig_slices_are_four_gpus_and_never_the_parent(ho
     host.start(card("GPU-whole", 1), card("GPU-cut", 2, mig=True), *slices, card("GPU-bare", 3, mig=True))
 
     assert host.offered() == ["0", "MIG-a", "MIG-b", "MIG-c"]
-    assert host.given(4) == ["0", "MIG-a", "MIG-b", "MIG-c"]
+    assert host.given(4) == ["GPU-whole", "MIG-a", "MIG-b", "MIG-c"]
     assert (host.gpu("MIG-a").mem_mb, host.gpu("MIG-a").use_percent) == (20480, None)
     assert host.gpu("2").withheld == "MIG is on, and it has no slices"
     assert host.machine().envhard["gpu"] == f"{A100}+{A100} MIG 2g.20gb"

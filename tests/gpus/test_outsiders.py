@@ -6,8 +6,7 @@ from tests.harness import read_lines, wait_until
 
 def test_a_card_that_an_outsider_fills_is_withheld_until_it_clears_but_not_for_a_display_server(host):
     display = process("GPU-1", 50, lists="g")
-    in_another_container = process("GPU-2", 30720, lists="-")
-    host.start(*cards(3), process("GPU-0", 71680), display, in_another_container)
+    host.start(*cards(3), process("GPU-0", 71680), display, process("GPU-2", 40960, lists="cg"))
 
     assert host.offered() == ["1"]
     listing = host.cluster.run("machines").stdout
@@ -18,6 +17,13 @@ def test_a_card_that_an_outsider_fills_is_withheld_until_it_clears_but_not_for_a
     host.has(*cards(3), display)
     assert job.wait(45).state == "success"
     assert host.machine().reason == ""
+
+
+def test_a_desktop_and_memory_that_no_process_holds_withhold_nothing(host):
+    desktop = [process("GPU-0", 700, pid=1, lists="g"), process("GPU-0", 530, lists="cg")]
+    host.start(card("GPU-0", mib=8192), card("GPU-1", 1), *desktop, process("GPU-1", 30720, lists="-"))
+
+    assert host.offered() == ["0", "1"]
 
 
 def test_what_the_driver_reserves_is_nobodys(host):

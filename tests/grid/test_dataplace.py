@@ -25,6 +25,9 @@ def rows(text):
         "Nightly run, east\n\nDataID\tNodes\tinfo1\n007\tnode1\ta;b\tOsaka, west\np2\tnode1 node2\np3\t*\t\tx\n",
         'sep=;\nTitle;;;\ndata id;NODES;;\n# it\'s a "comment\n007;node1;"a;b";Osaka, west\np2;node1 node2;;\np3;;;x\n',
         '007;node1;"a;b";Osaka, west\rp2;node1 node2\r"# note, quoted";;\rp3;*;;x\r',
+        '007, node1, a;b, "Osaka, west"\np2, node1 node2\n\np3, *, , x\n',
+        'Info 2,Nodes,INFO1,Data ID\n"Osaka, west",node1,a;b,007\n,node1 node2,,p2\nx,,,p3\n',
+        'Title\nnode;path;id;city\nnode1;"a;b";007;Osaka, west\nnode1|node2;;p2\n*;;p3;x\n',
     ],
 )
 def test_files_as_people_save_them_read_alike(text):
@@ -33,6 +36,7 @@ def test_files_as_people_save_them_read_alike(text):
 
 def test_ids_alone_may_run_anywhere():
     assert rows("1\n2\n") == [("1", (), ()), ("2", (), ())]
+    assert [id_ for id_, _, _ in rows("Tokyo\nNew York\n\nSan Jose\n")] == ["Tokyo", "New York", "San Jose"]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +45,12 @@ def test_ids_alone_may_run_anywhere():
         (b"Nightly run\na,node1\nb,node2\n", 1),
         (b"a node1 /data/a\n", 1),
         (b"a,node1\nb,node1\nc;node2\n", 3),
-        (b"nodes,dataid\nnode1,a\n", 1),
+        (b"dataid,host,path\na,node1,x\n", 1),
+        (b"dataid,nodes,info1,Info 1\na,node1,x,y\n", 1),
+        (b"a,node1\nb,node2\n\nExported 2027-01-02\n", 4),
+        (b"dataid,nodes\na,node1\nExported 2027-01-02\n", 3),
+        (b"a,node1,5\nb,node2,7\n,,\nTotal,,12\n", 4),
+        (b"1\n2\n3\n\nExported 2027-01-02\n", 5),
         (b"a,node1\ndataid,nodes\nb,node2\n", 1),
         ("a,node1\nb,node1,大阪\n".encode("shift_jis"), 2),
         (b'a,node1,"x\ny"\nb,node1,"x"y\n', 3),

@@ -30,8 +30,8 @@ class Offline:
         store.create(path, {"cluster": "c", "epoch": 0, "public_key": "key"})
         return cls(path)
 
-    def ask(self, request, reply=object):
-        self.dispatcher.serve(Caller(ADMIN, b"", 1), wire.unwrap(wire.wrap(0, 1, request)).body)
+    def ask(self, request, reply=object, key=ADMIN):
+        self.dispatcher.serve(Caller(key, b"", 1), wire.unwrap(wire.wrap(0, 1, request)).body)
         self.slices = 1
         while not self.dispatcher.replies:
             self.slices += 1
@@ -41,8 +41,10 @@ class Offline:
             raise failure
         return msgspec.msgpack.decode(envelope.body, type=reply)
 
-    def submit(self, *specs):
-        receipts = self.ask(Submit(list(specs), f"token {self.state.last_job}"), list[Receipt])
+    def submit(self, *specs, owner="root"):
+        receipts = self.ask(
+            Submit(list(specs), f"token {self.state.last_job}"), list[Receipt], KeyInfo(owner, "user", "", 0)
+        )
         return [int(receipt.id[2:]) for receipt in receipts]
 
     def settle(self, now=None):
@@ -68,7 +70,7 @@ class Offline:
         for jobid, offer in sorted(self.state.offers.items(), key=lambda pair: pair[1].job.number):
             for rank, part in enumerate(it for it in offer.terms.parts for _ in range(it.count)):
                 for ip, room in rooms.items():
-                    if picked := resources.pick(part.resources, room):
+                    if ip not in part.not_on and (picked := resources.pick(part.resources, room)):
                         resources.add(room, picked, -1)
                         placements.append(Placement(jobid, task_id(jobid, rank + 1), ip, picked))
                         break

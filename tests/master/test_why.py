@@ -2,7 +2,8 @@ import contextlib
 
 import pytest
 
-from tests.harness import wait_until
+from gridden import Client
+from tests.harness import needs, wait_until
 
 
 @pytest.fixture
@@ -70,8 +71,10 @@ def test_a_drained_machine(shared, submit):
 
 
 def test_a_sick_machine(bare):
+    needs(root=True)
     client = bare.start_master().add_agents(2).client
-    client.submit(shell="[ $GRIDDEN_MACHINE = node1 ] && sleep 0.05", array="1-60").wait()
+    for owner in (client, Client(bare.add_user("nobody"))):
+        owner.submit(shell="[ $GRIDDEN_MACHINE = node1 ] && sleep 0.05", array="1-60", cwd="/").wait()
     assert "node2 is sick: set aside" in told(client.submit(["true"], on="node2"), "machines")
 
 

@@ -6,10 +6,29 @@ from gridden_agent.runner import journal
 from gridden_agent.runner.allocations import Allocations
 from gridden_agent.session import Broken, Session
 from gridden_core import wire
+from gridden_core.cards import Card
 from gridden_core.jobs import unpack_env
-from gridden_core.orders import Beat, Description, Dismiss, Order, Result, RunnerOrder, Switch, Switched
+from gridden_core.orders import (
+    Beat,
+    Description,
+    Dismiss,
+    Export,
+    Exported,
+    Input,
+    InputTaken,
+    Order,
+    Result,
+    RunnerOrder,
+    Switch,
+    Switched,
+)
 
 CORES = 2
+CARDS = [
+    Card("0", "big", 80_000, False),
+    Card("1", "small", 16_000, False),
+    Card("2", "small", 16_000, False),
+]
 
 
 class Host:
@@ -17,6 +36,7 @@ class Host:
         self.world, self.name, self.chance = world, name, world.random.random
         self.boot, self.journal, self.runner = "boot", [], Allocations("")
         self.cut_off = False
+        self.broken = world.random.choice([None, None, None, "machine", "1"])  # what fails every task
         self.envsoft = {"app": "1"}
         self.start_runner()
 
@@ -59,6 +79,10 @@ class Host:
             for order in self.session.from_master(self.world.now, envelope.session, envelope.serial, orders):
                 if isinstance(order, Switch):
                     self.switch(order)
+                elif isinstance(order, Export):
+                    self.send(self.session.to_master([Exported(order.ticket, [])]))
+                elif isinstance(order, Input):
+                    self.send(self.session.to_master([InputTaken(order.ticket, True)]))
                 elif isinstance(order, Dismiss):
                     self.removed = True
                     raise Broken
@@ -76,9 +100,18 @@ class Host:
 
     def description(self):
         resources = [("CPU", "0", CORES * 1024), *(("PORT", str(port), 1) for port in range(CORES))]
+        resources += [("GPU", card.id, 1) for card in CARDS]
         roles = ["slave", "master", "ingress"] if self.name == "m0" else ["slave"]
         return Description(
-            self.name, "default", roles, resources, {"rack": self.name}, self.envsoft, True, ["app"]
+            self.name,
+            "default",
+            roles,
+            resources,
+            {"rack": self.name},
+            self.envsoft,
+            True,
+            ["app"],
+            cards=CARDS,
         )
 
     def beat(self):
@@ -116,6 +149,8 @@ class Host:
                     self.end(allocation, attempt, self.running.pop(attempt))
                 elif self.chance() < 0.1:
                     self.runner.found_slow(allocation)
+        if self.chance() < 0.1:
+            self.runner.hold_back("it has too few descriptors")
         while self.chance() < 0.9 and (allocation := self.runner.next_ready(self.world.now)):
             self.begin(allocation)
         self.to_agent += self.runner.take_reports()
@@ -127,10 +162,18 @@ class Host:
         assert launch.env == unpack_env(launch.variables).get(b"ENV", b""), "a task has another's environment"
         assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or b"UGPSM" in told.variables
         self.world.started(self, attempt)
-        self.running[attempt] = "exit:0" if self.chance() < 0.9 else "exit:1"
+        self.running[attempt] = (
+            "exit:0" if self.chance() < 0.9 and not self.is_broken(allocation) else "exit:1"
+        )
+        models = [CARDS[int(id_)].model for kind, id_, _ in allocation.grant.resources if kind == "GPU"]
+        assert len(set(models)) < 2, "a task has cards of two models"
+        assert b"big" not in launch.argv or models == ["big"], "a task has not the card that it asked for"
         assert sum(self.runner.by_number[it.key[0]].cpus for it in self.running) <= CORES, (
             f"{self.name} is overbooked"
         )
+
+    def is_broken(self, allocation):
+        return self.broken == "machine" or ("GPU", self.broken, 1) in allocation.grant.resources
 
     def end(self, allocation, attempt, outcome):
         self.world.outcomes.setdefault(name_of(attempt), set()).add(outcome)

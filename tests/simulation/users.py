@@ -5,17 +5,20 @@ from gridden_core.jobs import Ingress, JobSpec, Part, job_number
 from gridden_core.records import Receipt
 from tests.simulation.host import CORES
 
-CORE, PORT = ("CPU", ".", 1024), ("PORT", ".", 1)
+CORE, PORT, GPU = ("CPU", ".", 1024), ("PORT", ".", 1), ("GPU", ".", 1)
 
 
 class Users:
     def __init__(self, world):
         self.world, self.random = world, world.random
         self.jobs = []  # the numbers that were acknowledged
+        self.deleted = set()  # or tried to
 
     def act(self):
         actions = [self.stop, self.retry, self.retry, self.update, self.drain, self.resume, self.remove]
-        self.random.choice([*actions, self.explain, self.release, *[self.advance_a_grid] * 4])()
+        self.random.choice(
+            [*actions, self.explain, self.release, self.delete, self.send_input, *[self.advance_a_grid] * 4]
+        )()
 
     def submit(self, kinds=None):
         kind = self.random.choice(
@@ -30,6 +33,9 @@ class Users:
         part, choice = Part([self.random.choice([b"true", b"long"])], [CORE]), self.random.choice
         part.envsoft = choice([{}, {}, {}, {"app": "1"}, {"app": "2"}])
         part.envhard = choice([{}, {}, {}, {"rack": "m0"}])
+        part.resources += choice([[], [], [], [GPU], [GPU, GPU]])
+        if part.resources == [CORE, GPU] and choice([True, False]):
+            part.argv, part.gpu_model = [*part.argv, b"big"], "big"
         return [JobSpec([part], retries=choice([0, 0, 1, 2]), **self._environment())]
 
     def long_task_with_a_retry(self):
@@ -47,7 +53,7 @@ class Users:
 
     def array(self):
         (spec,), size = self.one_task(), self.random.randint(2, 30)
-        spec.parts[0].argv = [b"true"] if size > 5 else spec.parts[0].argv
+        spec.parts[0].argv[0] = b"true" if size > 5 else spec.parts[0].argv[0]
         if self.random.random() < 0.3:
             spec.items = b"\n".join(b"line %d" % index for index in range(1, size + 1))
         else:
@@ -61,13 +67,20 @@ class Users:
         spec.service, part = True, spec.parts[0]
         part.count, part.resources, part.ingress = (
             self.random.randint(1, 2),
-            [CORE, PORT],
+            [*part.resources, PORT],
             Ingress("a.example"),
         )
         return [spec]
 
     def stop(self):
-        self.world.ask(requests.Stop(self._a_job()))
+        self.world.ask(requests.Stop(self._a_job(), now=self.random.random() < 0.3))
+
+    def delete(self):
+        self.deleted.add(number := self._a_job())
+        self.world.ask(requests.Delete(number))
+
+    def send_input(self):
+        self.world.ask(requests.SendInput(self._a_job(), 1, 1, 0, b"input"))
 
     def retry(self):
         number = self._a_job()

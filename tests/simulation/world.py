@@ -12,7 +12,7 @@ from gridden_core import requests, wire
 from gridden_core.errors import NotFound
 from gridden_core.orders import Kill, Start
 from gridden_core.records import JobInfo, Released, Story, TaskInfo
-from gridden_master.model import queues
+from gridden_master.model import blame, queues
 from tests.simulation.host import Host, name_of
 from tests.simulation.master import LOST_AFTER_S, Master
 from tests.simulation.users import Users
@@ -262,7 +262,8 @@ class World:
     def audit(self):
         for number in self.users.jobs:
             if not (infos := self.read(requests.Wait([number]), list[JobInfo])):
-                assert self.master.config.retention_s < 100, f"J.{number} was acknowledged and is lost"
+                may_be_gone = self.master.config.retention_s < 100 or number in self.users.deleted
+                assert may_be_gone, f"J.{number} was acknowledged and is lost"
                 continue
             tasks = self.read(requests.ListTasks(number), list[TaskInfo]) or []
             if self.read(requests.ListEvents(number), Story) is None:  # it has just expired
@@ -287,8 +288,12 @@ class World:
 
 def simulate(seed):
     """Returns how many attempts started."""
-    # A few like jobs count as a flood here.
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, mock.patch.object(queues, "FLOOD", 3):
+    # A few like jobs count as a flood here, and two failures as many.
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm") as folder,
+        mock.patch.object(queues, "FLOOD", 3),
+        mock.patch.object(blame, "FAILURES", 2),
+    ):
         world = World(seed, Path(folder))
         try:
             world.live()

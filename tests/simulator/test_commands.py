@@ -58,7 +58,7 @@ def test_a_trace_is_plotted_and_leaves_no_transcript(gridden, tmp_path):
     [
         (["lachesys"], "did you mean lachesis"),
         (["easy", "--trace", "absent.swf"], "cannot read absent.swf"),
-        (["easy", "--cores-per-machine", "4"], "goes with --trace"),
+        (["easy", "--cores-per-machine", "4"], "go with --trace"),
     ],
 )
 def test_a_wrong_call_exits_with_2_and_the_cause(gridden, arguments, message):

@@ -31,9 +31,9 @@ def past(number, runs, kind="array", max_running=None, after=(), on=None):
 
 
 def waits(jobs, added=(), without=()):
-    workload, recorded, left_out = replay(jobs, [machine("a"), machine("b")], added, without)
+    workload, recorded = replay(jobs, [machine("a"), machine("b")], added, without)
     runs = (recorded, simulate(pipe.find("lachesis"), workload))
-    return *(score("", workload, run).mean_wait for run in runs), left_out
+    return *(score("", workload, run).mean_wait for run in runs), workload.left_out.get("too_large", 0)
 
 
 FOUR_IN_TWO_WAVES = [past(1, [(100, 110), (100, 110), (110, 120), (110, 120)])]

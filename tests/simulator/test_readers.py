@@ -56,6 +56,25 @@ def test_a_log_is_read_by_the_usual_method(tmp_path):
     assert second.offer.parts[0].param == {}
 
 
+def test_a_log_with_no_requested_times_and_no_header_is_replayed_and_what_is_left_out_is_counted(tmp_path):
+    jobs = (
+        f"{n} {n} 0 {runtime} {size} -1 -1 -1 -1 -1 1 7"
+        for n, (runtime, size) in enumerate([(50, 2), (9, 8), (-1, 1)])
+    )
+    (log,) = write(tmp_path, log="\n".join(jobs))
+    with pytest.raises(BadInput, match="--processors N"):
+        read_trace(log)
+    workload = read_trace(log, processors=4)
+    assert [(job.runtimes, job.offer.parts[0].timelimit) for job in workload.jobs] == [([50], None)]
+    assert workload.left_out == {"too_large": 1, "incomplete": 1}
+
+
+@pytest.mark.parametrize("name", ["product.txt", "Product", "products", "PRODUCT.CSV"])
+def test_a_scenarios_file_under_a_name_that_is_nearly_right_is_named(tmp_path, name):
+    with pytest.raises(BadInput, match=f"{name} would not be read; name it product"):
+        scenario(tmp_path, **{name: "CPU:1", "README": "", "notes.txt": ""})
+
+
 def test_a_log_over_many_machines_has_gangs_of_one_core_tasks(tmp_path):
     workload = read_trace(*write(tmp_path, log=LOG), cores_per_machine=4)
     assert [total(host.pool.resources, "CPU") for host in workload.machines] == [4096, 2048]

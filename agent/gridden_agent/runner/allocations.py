@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from gridden_core.orders import (
     Batch,
     Challenge,
     Grant,
+    HeldBack,
     Holdings,
     Key,
     Kill,
@@ -48,18 +50,21 @@ class Attempt:
     launch: Launch
     assignment: Assignment
     started: float = 0
+    held_back: bool = False  # the master has been told that it waits
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Allocation:
     number: int
     grant: Grant
     launch: Launch  # the last that it was sent
     cpus: float
     mem_mib: float
+    ports: frozenset[int]
     queue: deque[Attempt] = field(default_factory=deque)
     running: Attempt | None = None
     streams: bool = False  # it has had attempts queued behind one another
+    is_brisk: bool = False  # its last task was brief, and succeeded
     returned: int = 0
     slow: bool = False  # the running task has proved long, so nothing may wait behind it
 
@@ -91,7 +96,7 @@ class Allocations:
             case Challenge():
                 self._challenge(order)
             case Kill() if allocation := self.by_number.get(order.allocation):
-                self._give_back(allocation, order.job)
+                self.give_back(allocation, order.job)
                 if allocation.running and order.job in (None, allocation.running.launch.job):
                     return allocation.running
             case Retime() if allocation := self.by_number.get(order.allocation):
@@ -116,14 +121,25 @@ class Allocations:
             self._unleased.append(allocation)
         return None
 
+    def hold_back(self, reason: str) -> None:
+        """None of those that are ready can begin for now."""
+        untold = takewhile(lambda it: not it.queue[0].held_back, reversed(self._ready))
+        if attempts := [allocation.queue[0] for allocation in untold]:
+            for attempt in attempts:
+                attempt.held_back = True
+            self.tell(HeldBack([attempt.key for attempt in attempts], reason))
+
     def begin(self, allocation: Allocation, wall: float) -> Attempt:
         del self._ready[allocation]
         attempt = allocation.running = allocation.queue.popleft()
         attempt.started = wall
+        if attempt.held_back:
+            self.tell(HeldBack([attempt.key], ""))
         return attempt
 
     def end(self, allocation: Allocation, result: Result) -> None:
         allocation.running, allocation.slow = None, False
+        allocation.is_brisk = result.result == "exit:0" and result.duration_s < _BRIEF_S
         self.results[result.key] = result
         self.reports.append(result)
         self._note_if_ready(allocation)
@@ -136,7 +152,7 @@ class Allocations:
 
     def found_slow(self, allocation: Allocation) -> None:
         allocation.slow = True
-        self._give_back(allocation)
+        self.give_back(allocation)
 
     def take_reports(self) -> list[RunnerReport]:
         reports, self.reports, self.haste = self.reports, [], Haste.LATER
@@ -147,7 +163,8 @@ class Allocations:
         if allocation is None:
             assert launch and batch.grant
             cpu, mem = (total(batch.grant.resources, kind) for kind in ("CPU", "MEM"))
-            allocation = Allocation(batch.allocation, batch.grant, launch, cpu / CORE, mem)
+            ports = frozenset(int(id_) for kind, id_, _ in batch.grant.resources if kind == "PORT")
+            allocation = Allocation(batch.allocation, batch.grant, launch, cpu / CORE, mem, ports)
             self.by_number[batch.allocation] = allocation
         elif launch:
             allocation.launch = replace(launch, env=allocation.launch.env) if launch.env is None else launch
@@ -168,7 +185,7 @@ class Allocations:
         else:
             self._ready.pop(allocation, None)
 
-    def _give_back(self, allocation: Allocation, job: int | None = None) -> None:
+    def give_back(self, allocation: Allocation, job: int | None = None) -> None:
         """What is queued, of this job or of any."""
         if back := [attempt for attempt in allocation.queue if job in (None, attempt.launch.job)]:
             allocation.queue = deque(
@@ -179,12 +196,12 @@ class Allocations:
 
     def _return(self, allocation: Allocation, attempts: list[Attempt]) -> None:
         allocation.returned += len(attempts)
-        self._tell(Returned([attempt.key for attempt in attempts]))
+        self.tell(Returned([attempt.key for attempt in attempts]))
 
     def _challenge(self, challenge: Challenge) -> None:
         claim = Served(challenge.cluster, challenge.machine, challenge.epoch)
         if self.served and (objection := self.served.objection(claim)):
-            self._tell(Refusal(challenge.session, objection))
+            self.tell(Refusal(challenge.session, objection))
             return
         self.served = claim
         for allocation in self.by_number.values():
@@ -204,7 +221,7 @@ class Allocations:
             )
             for allocation, it in running
         ]
-        self._tell(
+        self.tell(
             Holdings(
                 challenge.session,
                 self.token,
@@ -214,6 +231,6 @@ class Allocations:
             )
         )
 
-    def _tell(self, report: RunnerReport) -> None:
+    def tell(self, report: RunnerReport) -> None:
         self.reports.append(report)
         self.haste = Haste.NOW

@@ -1,104 +1,144 @@
 """Catches a task's output. A short task's goes to the end of its job's pack, which saves creating two files."""
 
-import contextlib
 import os
 import select
 from dataclasses import dataclass, field
+from functools import partial
 
-from gridden_agent import output
-from gridden_core.records import Span
+from gridden_agent.runner.poller import Poller
+from gridden_core import limits
+from gridden_core.limits import LAST_BYTES, LAST_LINES
+from gridden_core.records import LastLines, Span
+from gridden_core.requests import file_name
 from gridden_core.units import format_size
 
 _BUFFER_BYTES = 1 << 16
+_END_BYTES = limits.MIB  # that is kept of a stream which is over its limit
 _SILENT = Span(0, 0, 0)
 
 
 @dataclass(slots=True)
 class _Stream:
     name: str
-    read_fd: int
-    write_fd: int  # kept open, so that the allocation's next task can use the same pipe
+    fd: int
+    room: int  # for its beginning
     buffer: bytearray = field(default_factory=bytearray)
+    end: bytearray = field(default_factory=bytearray)  # the latest of what came after there was no more room
+    last: bytes = b""
     written: int = 0
-    cut: bool = False
+    is_cut: bool = False
+    disk_is_full: bool = False
 
 
 class Capture:
-    def __init__(self, uid: int, cap_bytes: int) -> None:
-        self._cap = cap_bytes
-        self.out, self.err = _Stream("out", *os.pipe()), _Stream("err", *os.pipe())
-        self.streams = {self.out.read_fd: self.out, self.err.read_fd: self.err}
-        self.write_fds = self.out.write_fd, self.err.write_fd
-        self._poll = select.poll()
-        for fd in self.streams:
-            os.set_blocking(fd, False)
-            self._poll.register(fd, select.POLLIN)
-            if uid != os.getuid():
-                os.fchown(fd, uid, -1)  # or the task could not open /dev/stdout
-        self.begin("", 0, 0)
+    """The pipes are new for each task, since a task can change a pipe's flags, or hand it to a process that stays."""
 
-    def is_written_by(self, pid: int) -> bool:
-        with contextlib.suppress(OSError):
-            theirs = [os.stat(f"/proc/{pid}/fd/{fd}") for fd in (1, 2)]
-            return any(os.path.samestat(one, os.fstat(fd)) for one in theirs for fd in self.streams)
-        return False
-
-    def begin(self, folder: str, index: int, attempt: int) -> None:
-        self._folder, self._index, self._attempt = folder, index, attempt
-        self._own_files = False
+    def __init__(self, poller: Poller, folder: str, index: int, attempt: int, limit_bytes: int) -> None:
+        self._poller, self._folder, self._index, self._attempt = poller, folder, index, attempt
+        self._limit_bytes = limit_bytes
+        self._fds: list[int] = []
+        self._streams: list[_Stream] = []  # once something is read
+        self._has_own_files = self._listens = False
         self.message = ""
 
-    def read(self, fd: int) -> None:
-        stream = self.streams[fd]
-        try:
-            data = os.read(fd, _BUFFER_BYTES)
-        except BlockingIOError:  # the task has read its own pipe
-            return
-        if stream.cut:
-            return
-        room = self._cap - stream.written - len(stream.buffer)
-        stream.buffer += data[:room]
-        if len(data) > room:
-            self._cut(stream, f"output was cut at {format_size(self._cap / 2**20)}")
-            stream.buffer += f"\n[gridden: {self.message}]\n".encode()
-        if self._own_files or len(stream.buffer) >= _BUFFER_BYTES:
-            self.spill()
+    def open(self) -> int:
+        """Call for standard output, and then for standard error. Returns the task's end, which the caller closes."""
+        read_fd, write_fd = os.pipe()
+        self._fds.append(read_fd)
+        return write_fd
+
+    def listen(self) -> None:
+        """Until this is called, output waits in the pipes. That saves work for a task that is short and says little."""
+        if not self._listens:
+            self._listens = True
+            for stream in self._open_streams():
+                self._poller.watch(stream.fd, partial(self._read, stream))
 
     def spill(self) -> None:
         """From now on write straight to the attempt's own files, where it can be followed."""
-        for stream in (self.out, self.err):
-            if stream.buffer:
-                name = output.file_name(self._index, self._attempt, stream.name)
-                stream.written += self._append(name, stream, stream.buffer, fresh=not stream.written)[1]
-                stream.buffer.clear()
-        self._own_files = True
+        for stream in self._streams:
+            if stream.buffer and not stream.disk_is_full:
+                name = file_name((self._index, self._attempt, stream.name))
+                size = self._append(name, stream.buffer, fresh=not stream.written)[1]
+                stream.written, stream.disk_is_full = stream.written + size, size < len(stream.buffer)
+            stream.buffer.clear()
+        self._has_own_files = True
 
     def finish(self) -> Span:
         """Call when the task's last process has ended."""
-        for _ in range(32):  # more than a pipe holds, but bounded in case a stranger writes to it
-            if not (readable := self._poll.poll(0)):
-                break
-            for fd, _ in readable:
-                self.read(fd)
-        out, err = self.out, self.err
-        if out.written or err.written:
-            span = Span(out.written, err.written, None)
-        elif out.buffer or err.buffer:
-            offset, size = self._append(output.PACK, out, out.buffer + err.buffer)
-            span = Span(min(size, len(out.buffer)), max(size - len(out.buffer), 0), offset)
-        else:
-            span = _SILENT
-        for stream in (out, err):
-            stream.buffer.clear()
-            stream.written, stream.cut = 0, False
-        return span
+        poll = select.poll()
+        for fd in self._fds:
+            poll.register(fd, select.POLLIN)
+        for fd, events in poll.poll(0):
+            if events & select.POLLIN:
+                stream = self._open_streams()[self._fds.index(fd)]
+                for _ in range(32):  # more than a pipe holds, but bounded in case a stranger writes to it
+                    if not self._read(stream):
+                        break
+        if not self._streams:
+            return _SILENT
+        out, err = self._streams
+        out.buffer += out.end
+        err.buffer += err.end
+        if out.written or err.written or out.disk_is_full or err.disk_is_full:
+            self.spill()
+            return Span(out.written, err.written, None)
+        if not (out.buffer or err.buffer):
+            return _SILENT
+        offset, size = self._append(file_name(None), out.buffer + err.buffer)
+        return Span(min(size, len(out.buffer)), max(size - len(out.buffer), 0), offset)
+
+    def last_lines(self) -> LastLines | None:
+        if not any(stream.last for stream in self._streams):
+            return None
+        out, err = (b"".join(stream.last.splitlines(keepends=True)[-LAST_LINES:]) for stream in self._streams)
+        return LastLines(out.decode(errors="replace"), err.decode(errors="replace"))
 
     def close(self) -> None:
-        for stream in (self.out, self.err):
-            os.close(stream.read_fd)
-            os.close(stream.write_fd)
+        for fd in self._fds:
+            if self._listens:
+                self._poller.forget(fd)
+            os.close(fd)
 
-    def _append(self, name: str, stream: _Stream, data: bytearray, fresh: bool = False) -> tuple[int, int]:
+    @property
+    def _end_bytes(self) -> int:
+        return min(_END_BYTES, self._limit_bytes // 2)
+
+    def _open_streams(self) -> list[_Stream]:
+        for name, fd in () if self._streams else zip(("out", "err"), self._fds, strict=True):
+            os.set_blocking(fd, False)  # the task can read its own pipe
+            self._streams.append(_Stream(name, fd, self._limit_bytes - self._end_bytes))
+        return self._streams
+
+    def _read(self, stream: _Stream) -> int:
+        try:
+            data = os.read(stream.fd, _BUFFER_BYTES)
+        except BlockingIOError:
+            return 0
+        if not data:
+            self._poller.forget(stream.fd)
+        stream.last = (stream.last + data[-LAST_BYTES:])[-LAST_BYTES:]
+        stream.buffer += data[: stream.room]
+        if len(data) > stream.room:
+            self._keep_end(stream, data[stream.room :])
+        stream.room = max(stream.room - len(data), 0)
+        if self._has_own_files or len(stream.buffer) >= _BUFFER_BYTES:
+            self.spill()
+        return len(data)
+
+    def _keep_end(self, stream: _Stream, data: bytes) -> None:
+        stream.end += data
+        if (excess := len(stream.end) - self._end_bytes) > 0:
+            del stream.end[:excess]
+            if not stream.is_cut:
+                limit = format_size(self._limit_bytes / limits.MIB)
+                stream.is_cut, self.message = (
+                    True,
+                    f"output was cut at {limit}; its beginning and its end are kept",
+                )
+                stream.buffer += f"\n[gridden: {self.message}]\n".encode()
+
+    def _append(self, name: str, data: bytearray, fresh: bool = False) -> tuple[int, int]:
         """Returns where the data begins in the file, and how much of it the disk took."""
         path, offset, size = f"{self._folder}/{name}", 0, 0
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if fresh else 0)
@@ -115,8 +155,5 @@ class Capture:
             finally:
                 os.close(fd)
         except OSError as error:
-            self._cut(stream, f"output was cut: {error.strerror}")
+            self.message = f"output was cut: {error.strerror}"
         return offset, size
-
-    def _cut(self, stream: _Stream, message: str) -> None:
-        stream.cut, self.message = True, message

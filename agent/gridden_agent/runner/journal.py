@@ -104,13 +104,15 @@ class Journal:
             return False
         if entry:
             self.add(entry)
+        elif not self._pending:
+            return True
         data, self._pending = self._pending, bytearray()
-        with contextlib.suppress(OSError):
-            if not data or os.write(self._fd, data) == len(data):
-                self._room -= len(data)
-                return True
-        self._room = 0
-        return False
+        try:
+            is_whole = os.write(self._fd, data) == len(data)
+        except OSError:
+            is_whole = False
+        self._room = self._room - len(data) if is_whole else 0
+        return is_whole
 
     def _rewrite(self) -> bool:
         self._pending.clear()

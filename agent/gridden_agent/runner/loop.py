@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import select
 import signal
 import socket
 import time
@@ -15,9 +14,10 @@ from gridden_agent import channel, served
 from gridden_agent.channel import Channel, Greeting, Settings
 from gridden_agent.runner import predecessors
 from gridden_agent.runner.allocations import Haste
+from gridden_agent.runner.poller import READ, WRITE, Poller
 from gridden_agent.runner.processes import NEVER, Processes
 from gridden_core import daemon, wire
-from gridden_core.orders import Challenge, Kill, Lease, Refusal, Retime, RunnerOrder
+from gridden_core.orders import Challenge, Input, InputTaken, Kill, Lease, Refusal, Retime, RunnerOrder
 
 log = logging.getLogger("runner")
 
@@ -47,10 +47,10 @@ class Runner:
     def __init__(self, state: Path, stay: bool) -> None:
         os.umask(0o077)
         self._state, self._stay = state, stay
-        self._epoll = select.epoll()
+        self._poller = Poller()
         self._signals = daemon.Signals(_CAUGHT)
         systemd = daemon.Systemd()
-        self._processes = Processes(state, self._epoll, Settings(wire.PROTOCOL, channel.BUILD))
+        self._processes = Processes(state, self._poller, Settings(wire.PROTOCOL, channel.BUILD))
         self._allocations = self._processes.allocations
         self._beacon = predecessors.announce(self._allocations.token)
         self._lock = (state / "runner.lock").stat()
@@ -59,8 +59,11 @@ class Runner:
             Path(path).unlink(missing_ok=True)
             self._listener.bind(path)
         self._listener.listen()
-        self._epoll.register(self._listener, select.EPOLLIN)
-        self._epoll.register(self._signals.fd, select.EPOLLIN)
+        self._poller.watch(
+            self._listener.fileno(), lambda: self._connect(Channel(self._listener.accept()[0]))
+        )
+        self._poller.watch(self._signals.fd, self._take_signals)
+        self._greeted_ports: list[int] = []
         self._agent: Channel | None = None
         self._blocked = False
         self._report_at, self._reported = NEVER, 0.0
@@ -74,15 +77,19 @@ class Runner:
             due = min(
                 processes.due, self._report_at, NEVER if self._agent else time.monotonic() + LONELY_S / 4
             )
-            self._handle(self._epoll.poll(-1 if due == NEVER else max(due - time.monotonic(), 0)))
+            self._poller.wait(None if due == NEVER else max(due - time.monotonic(), 0))
             now = time.monotonic()
             if now >= processes.due:
                 processes.watch(now)
             if not (self._agent or self._closing or self._has_its_folder()):
                 self._close("its runner's state folder was deleted")
-            processes.start_ready(self._closing)
+            if not self._closing:
+                processes.start_ready()
+            if processes.taken_ports != self._greeted_ports:
+                self._greet()  # ahead of the tasks that are returned for it
             self._report(now)
             if not processes.tasks and self._done(now):
+                processes.close()
                 return
 
     def _done(self, now: float) -> bool:
@@ -96,35 +103,24 @@ class Runner:
         except OSError as error:
             return not isinstance(error, FileNotFoundError)
 
-    def _handle(self, events: list[tuple[int, int]]) -> None:
-        captures = self._processes.captures
-        # A launcher's last word first, and then its death.
-        for fd, _ in events:
-            if fd in captures:
-                captures[fd].read(fd)
-            elif fd in self._processes.launching:
-                self._processes.hear(fd)
-        for fd, _ in events:
-            if fd == self._signals.fd:
-                caught = self._signals.take()
-                self._processes.reap()
-                if signal.SIGTERM in caught or signal.SIGINT in caught:
-                    self._close("its runner was shut down")
-            elif self._agent and fd == self._agent.fd:
-                self._listen(self._agent)
-            elif fd == self._listener.fileno():
-                self._connect(Channel(self._listener.accept()[0]))
+    def _take_signals(self) -> None:
+        caught = self._signals.take()
+        self._processes.reap()
+        if signal.SIGTERM in caught or signal.SIGINT in caught:
+            self._close("its runner was shut down")
 
     def _connect(self, agent: Channel | None) -> None:
         if self._agent:
-            self._epoll.unregister(self._agent.fd)
+            self._poller.forget(self._agent.fd)
             self._agent.socket.close()
         self._agent, self._blocked = agent, False
         self._leave_at = NEVER if agent else time.monotonic() + LONELY_S
         if agent:
-            self._epoll.register(agent.fd, select.EPOLLIN)
+            self._poller.watch(agent.fd, self._listen)
 
-    def _listen(self, agent: Channel) -> None:
+    def _listen(self) -> None:
+        agent = self._agent
+        assert agent
         if agent.unsent:
             agent.flush()
         messages = agent.receive()
@@ -138,25 +134,43 @@ class Runner:
             self._outdated = True
             agent.send([Greeting(wire.PROTOCOL)])
             return
-        processes, stopped = self._processes, []
         for order in orders:
-            if isinstance(order, Settings):
-                processes.settings = order
-                self._outdated = order.build != channel.BUILD
-                agent.send([Greeting(wire.PROTOCOL, "cgroup" if processes.cgroup else "polling")])
-            elif isinstance(order, Challenge):
-                self._answer(order)
-            elif attempt := self._allocations.obey(order):
-                stopped.append(attempt)
-                task = processes.tasks[attempt.key]
-                if isinstance(order, Kill) and order.job is None and task.paused:
-                    task.kill()  # it has been replaced, so it must not even save its work
-            elif isinstance(order, Retime):
-                processes.look_again()
-            elif isinstance(order, Lease) and processes.tasks:
-                processes.due = 0
-        if stopped:
-            processes.stop(stopped, "stopped")
+            self._obey(order)
+
+    def _obey(self, order: RunnerOrder | Settings) -> None:
+        processes = self._processes
+        if isinstance(order, Kill | Challenge):
+            processes.recall_all()
+        if isinstance(order, Settings):
+            processes.settings = order
+            self._outdated = order.build != channel.BUILD
+            processes.look_at_ports()
+            self._greet()
+        elif isinstance(order, Challenge):
+            self._answer(order)
+        elif isinstance(order, Input):
+            task = processes.tasks.get(order.key)
+            taken = bool(task and task.feed and task.feed.take(order.offset, order.data))
+            self._allocations.tell(InputTaken(order.ticket, taken))
+        elif (attempt := self._allocations.obey(order)) and isinstance(order, Kill):
+            # One that was paused and has been replaced must not even save its work.
+            replaced = order.job is None and processes.tasks[attempt.key].paused
+            processes.stop(attempt, "stopped", at_once=order.now or replaced)
+        elif isinstance(order, Retime):
+            processes.look_again()
+        elif isinstance(order, Lease) and processes.tasks:
+            processes.due = 0
+
+    def _greet(self) -> None:
+        processes, cgroups = self._processes, self._processes.cgroups
+        self._greeted_ports = processes.taken_ports
+        filters = any(gpu.devices for gpu in processes.settings.gpus) and cgroups.device_filter is not None
+        enforcement = "cgroup" if cgroups.claimed else "polling"
+        if self._agent:
+            greeting = Greeting(
+                wire.PROTOCOL, enforcement, filters, processes.taken_ports, processes.trespassers()
+            )
+            self._agent.send([greeting])
 
     def _answer(self, challenge: Challenge) -> None:
         allocations, before = self._allocations, self._allocations.served
@@ -182,8 +196,10 @@ class Runner:
                     agent.send(reports)
         if agent and self._blocked != bool(agent.unsent):
             self._blocked = not self._blocked
-            self._epoll.modify(agent.fd, select.EPOLLIN | (select.EPOLLOUT if self._blocked else 0))
+            self._poller.watch(agent.fd, self._listen, READ | (WRITE if self._blocked else 0))
 
     def _close(self, reason: str) -> None:
         self._closing = True
-        self._processes.stop([task.attempt for task in self._processes.tasks.values()], "lost", reason)
+        self._processes.recall_all()
+        for task in self._processes.tasks.values():
+            self._processes.stop(task.attempt, "lost", reason)

@@ -8,7 +8,9 @@ import struct
 import time
 
 from gridden_agent import procfs
-from gridden_agent.runner.orphans import MARK
+from gridden_agent.runner import stopping
+
+MARK = b"GRIDDEN_RUNNER"  # each task's environment has this, as TOKEN:ALLOCATION
 
 
 def announce(token: str) -> socket.socket:
@@ -43,9 +45,7 @@ def kill_leftovers(token: str, seen: set[tuple[int, int]]) -> None:
         ]
         if not (doomed := set(procfs.tree(ours)) - {os.getpid()}):
             return
-        for pid in doomed:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        stopping.send(doomed, signal.SIGKILL)
         time.sleep(0.02)
 
 

@@ -1,99 +1,95 @@
-"""Starts the tasks that the allocations hold, watches them and reaps them."""
+"""Starts the tasks that the allocations hold, watches them, and takes their results."""
 
-import contextlib
 import os
-import resource
-import select
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from gridden_agent import output, procfs, served
 from gridden_agent.channel import Settings
-from gridden_agent.runner import cgroups, journal, orphans, predecessors
+from gridden_agent.runner import access, feed, journal, launching, owner, predecessors
 from gridden_agent.runner.allocations import Allocation, Allocations, Attempt
 from gridden_agent.runner.capture import Capture
-from gridden_agent.runner.cgroups import Cgroup
-from gridden_agent.runner.executer import CannotStart, Program
-from gridden_agent.runner.launcher import Launcher
-from gridden_agent.runner.task import CLOSE_LOOK_S, Exit, Task
+from gridden_agent.runner.cgroups import Cgroups, Confinement
+from gridden_agent.runner.launchers import Kind, Launcher, Launchers, Setting
+from gridden_agent.runner.launching import Ending
+from gridden_agent.runner.poller import Poller
+from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, STUCK_S, Task
 from gridden_core import daemon
-from gridden_core.orders import Key, Launch, Result
+from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads, unpack_env
+from gridden_core.orders import Assignment, Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
 NEVER = float("inf")
 
 _SPARE_DESCRIPTORS = 24
+_DESCRIPTORS = 5  # of a task: its launcher's two, and three pipes
 _STARTS_AT_ONCE = 32
 _LOOK_PAUSE_S = 0.00005  # for each task
-_TASK_ENV = (
-    b"%b\0GRIDDEN_JOBID=J.%d\0GRIDDEN_TASKID=T.%d.%03d\0GRIDDEN_INDEX=%d\0GRIDDEN_ATTEMPT=%d\0%b=%b:%d"
-)
-
-
-@dataclass(slots=True)
-class Workspace:
-    """What an allocation keeps from one task to the next."""
-
-    DESCRIPTORS = 5
-
-    program: Program
-    capture: Capture
-    launcher: Launcher | None = None
 
 
 class Processes:
-    def __init__(self, state: Path, epoll: select.epoll, settings: Settings) -> None:
+    def __init__(self, state: Path, poller: Poller, settings: Settings) -> None:
         self.settings = settings
-        self._epoll, self._output = epoll, str(output.root(state))
+        self._state, self._poller, self._output = state, poller, str(output.root(state))
         self._boot = procfs.boot_id()
         past = journal.recover(journal.read(state / "journal"), self._boot, os.urandom(8).hex(), time.time())
         if past.old_token:
             predecessors.kill_leftovers(past.old_token, past.processes)
         self.allocations = Allocations(past.token, past.results, served.load(state))
         self.tasks: dict[Key, Task] = {}
-        self.captures: dict[int, Capture] = {}  # by descriptor
-        self.launching: dict[int, Workspace] = {}  # by their launcher's descriptor
-        self.cgroup = cgroups.claim()
-        self.due = NEVER
+        self.cgroups = Cgroups(state)
+        self.taken_ports: list[int] = []
+        self.due = 0.0
+        self._launchers = Launchers(self.cgroups, poller)
+        self._last_used: WeakKeyDictionary[Allocation, tuple[Setting, Launcher]] = WeakKeyDictionary()
+        self._brisk: list[Task] = []  # those that have just begun, after a brief one
+        self._next: dict[Task, Task] = {}  # by the task that each is lined up behind
+        self._bereft: dict[Task, float] = {}  # those whose launcher was killed, and when
+        self._most_tasks = max((daemon.raise_descriptor_limit() - _SPARE_DESCRIPTORS) // _DESCRIPTORS, 1)
         self._journal = journal.Journal(state / "journal", self._entries)
         self._journal.flush()
-        self._by_pid: dict[int, Task] = {}
-        self._exited: list[Task] = []  # their first process has ended, but perhaps not the others
-        self._workspaces: dict[Allocation, Workspace] = {}
-        self._idle: dict[Allocation, None] = {}  # those that have a workspace and no task
-        self._unreaped: dict[int, Launcher] = {}  # by pid
-        self._orphans = orphans.Orphans()
-        self._devnull = os.open(os.devnull, os.O_RDONLY)
-        self._most_tasks = max(
-            (daemon.raise_descriptor_limit() - _SPARE_DESCRIPTORS) // Workspace.DESCRIPTORS, 1
-        )
+        launching.adopt_orphans()
 
-    def start_ready(self, closing: bool) -> None:
+    def start_ready(self) -> None:
         """A task waits here, rather than fails, while descriptors or the disk are short."""
-        now, known = time.monotonic(), self.allocations.by_number
-        self._finish_exited(now)
-        for allocation in [it for it in self._idle if known.get(it.number) is not it]:
-            self._take_down(allocation)
+        now, allocations, ports_known = time.monotonic(), self.allocations, False
         for _ in range(_STARTS_AT_ONCE):
-            ready = (
-                None if closing or len(self.tasks) >= self._most_tasks else self.allocations.next_ready(now)
-            )
-            if ready is None:
+            if (ready := allocations.next_ready(now)) is None:
                 break
+            if len(self.tasks) >= self._most_tasks:
+                most = self._most_tasks
+                allocations.hold_back(
+                    f"its runner has open files for {most} tasks at once; raise its ulimit -n"
+                )
+                break
+            # A gang's task cannot go back alone, since the others have been told its port.
+            if ready.ports and ready not in self._last_used and ready.grant.gang_gpus is None:
+                if not ports_known:
+                    ports_known = True
+                    self.look_at_ports()
+                if not ready.ports.isdisjoint(self.taken_ports):
+                    allocations.give_back(ready)
+                    continue
             if not self._journal.flush(journal.Began(ready.queue[0].key)):
+                allocations.hold_back("its runner cannot write to the disk of its state folder")
                 self.due = min(self.due, now + 1)
-                return
+                break
             self._start(ready)
         else:
             self.due = 0
+        self._line_up(now)
         self._journal.flush()
 
-    def stop(self, attempts: Iterable[Attempt], result: str, message: str = "") -> None:
-        self._adopt_orphans()
-        for attempt in attempts:
-            self.tasks[attempt.key].stop(time.monotonic(), result, message)
+    def recall_all(self) -> None:
+        """Call before anything is taken out of a queue. Those that were lined up have then begun, or only wait."""
+        for task in list(self._next):
+            self._recall(task)
+
+    def stop(self, attempt: Attempt, result: str, message: str = "", at_once: bool = False) -> None:
+        self.tasks[attempt.key].stop(time.monotonic(), result, message, at_once)
         self.due = 0
 
     def look_again(self) -> None:
@@ -101,182 +97,213 @@ class Processes:
         for task in self.tasks.values():
             task.due = 0
 
-    def reap(self) -> None:
-        now = time.monotonic()
-        with contextlib.suppress(ChildProcessError):
-            while (ending := Exit.of(*os.wait4(-1, os.WNOHANG))).pid:
-                if task := self._by_pid.pop(ending.pid, None):
-                    self._exited.append(task)
-                if launcher := self._unreaped.pop(ending.pid, None):
-                    launcher.reaped = True
-                    ending = ending._replace(cpu_seconds=0)  # that was many tasks' time
-                if task := task or self._orphans.reaped(ending.pid):
-                    task.reaped(ending, now)
+    def look_at_ports(self) -> None:
+        ports = range(*self.settings.ports)
+        ours = {port for task in self.tasks.values() for port in task.allocation.ports}
+        self.taken_ports = sorted(port for port in procfs.listening_ports() - ours if port in ports)
 
-    def hear(self, fd: int) -> None:
-        """Call when a launcher's descriptor is readable."""
-        workspace = self.launching[fd]
-        assert workspace.launcher
-        ending = workspace.launcher.ending()
-        if ending is None:
-            self._dismiss_launcher(workspace)
-        elif task := self._by_pid.pop(workspace.launcher.pid, None):
-            if isinstance(ending, str):
-                task.cannot_start(ending)
-            else:
-                task.pid = ending.pid
-                task.reaped(ending, time.monotonic())
-            self._exited.append(task)
+    def trespassers(self) -> dict[str, int]:
+        """By GPU, a job that uses it and was not given it."""
+        users = [(gpu.id, pid) for gpu in self.settings.gpus for pid in gpu.pids]
+        by_launcher = {task.launcher.pid: task for task in self.tasks.values()} if users else {}
+        return {
+            id_: task.attempt.launch.job
+            for id_, pid in users
+            for task in filter(None, map(by_launcher.get, procfs.ancestors(pid)))
+            if id_ not in access.may_open(task.allocation.grant)
+        }
+
+    def reap(self) -> None:
+        if busy := {launcher for launcher in self._launchers.reap() if launcher.on_ending}:
+            self.recall_all()
+            self._bereft |= {task: time.monotonic() for task in self.tasks.values() if task.launcher in busy}
+        if self._bereft or self.cgroups.discarded:
+            self.due = 0
 
     def watch(self, now: float) -> None:
         allocations = self.allocations
         self.due = allocations.lease_until if self.tasks and now < allocations.lease_until else NEVER
-        self._adopt_orphans()
-        self._finish_exited(now)
-        for task in self.tasks.values():
+        self._finish_bereft(now)
+        for task in list(self.tasks.values()):
             must_pause = allocations.must_pause(task.attempt, now)
-            if now >= task.due or must_pause != task.paused:
+            if (now >= task.due or must_pause != task.paused) and self._recall(task):
                 if must_pause:
                     task.pause(now)
                 elif task.paused:
                     task.resume(now)
                 self._look(task, now)
             self.due = min(self.due, task.due)
+        self._launchers.dismiss_idle(now)
+        self.cgroups.remove_discarded()
+        self.due = min(self.due, self._launchers.due, now + 1 if self.cgroups.discarded else NEVER)
         # Each look at the tasks costs as much as there are, so with many they are taken together.
         self.due = max(self.due, now + len(self.tasks) * _LOOK_PAUSE_S)
-        os.chdir("/")  # so that the runner keeps no file system busy
+
+    def close(self) -> None:
+        """Call when no task is left."""
+        self._journal.flush()
+        self._launchers.dismiss_idle(NEVER)
+        deadline = time.monotonic() + STUCK_S
+        while (self._launchers.by_pid or self.cgroups.discarded) and time.monotonic() < deadline:
+            time.sleep(0.002)
+            self._launchers.reap()
+            self.cgroups.remove_discarded()
 
     def _start(self, allocation: Allocation) -> None:
-        attempt = self.allocations.begin(allocation, time.time())
-        launch, told, cgroup = attempt.launch, attempt.assignment, None
-        mark = orphans.MARK, self.allocations.token.encode(), allocation.number
-        env = _TASK_ENV % (
-            told.variables,
-            launch.job,
-            launch.job,
-            told.index,
-            told.index,
-            told.attempt,
-            *mark,
-        )
         try:
-            workspace = self._workspaces.get(allocation) or self._set_up(allocation, launch)
-            workspace.capture.begin(f"{self._output}/{launch.folder}", told.index, told.attempt)
-            if self.cgroup and allocation.mem_mib:
-                cgroup = Cgroup.create(self.cgroup, str(allocation.number), allocation.cpus)
-                with cgroup.entered():
-                    pid = _spawn(workspace, launch, env)
-                cgroup.limit_memory(allocation.mem_mib)
-            elif (launcher := self._launcher(allocation, workspace)) and launcher.start(launch, env):
-                pid = launcher.pid
-            else:
-                pid = _spawn(workspace, launch, env)
-        except (CannotStart, OSError) as error:
-            if cgroup:
-                cgroup.remove()
+            task = self._send(allocation, allocation.queue[0])
+        except (owner.CannotStart, OSError) as error:
+            attempt = self.allocations.begin(allocation, time.time())
             self._end(allocation, Result(attempt.key, "error", str(error), time.time()))
-            return
-        task = Task(allocation, attempt, pid, workspace.program.uid, workspace.capture, cgroup)
-        self.tasks[attempt.key] = self._by_pid[pid] = task
-        task.by_launcher = pid in self._unreaped
-        self._idle.pop(allocation, None)
-        self.due = min(self.due, task.due)
+        else:
+            self._begin(task)
 
-    def _launcher(self, allocation: Allocation, workspace: Workspace) -> Launcher | None:
-        """It pays for many short tasks, unless they are of the runner's own user and in few allocations."""
-        many = len(allocation.queue) >= 4
-        if (
-            not workspace.launcher
-            and many
-            and (workspace.program.foreign or len(self.allocations.by_number) >= 4)
-        ):
-            launcher = workspace.launcher = Launcher(workspace.program, *workspace.capture.write_fds)
-            self._unreaped[launcher.pid] = launcher
-            self.launching[launcher.socket.fileno()] = workspace
-            self._epoll.register(launcher.socket, select.EPOLLIN)
-        return workspace.launcher
+    def _send(self, allocation: Allocation, attempt: Attempt, behind: Task | None = None) -> Task:
+        """To a launcher that is idle, or to the one that runs the task which it is behind."""
+        launch, told = attempt.launch, attempt.assignment
+        setting, last = self._last_used.get(allocation) or (self._setting(allocation), None)
+        most_idle = self._most_tasks - len(self.tasks) - 1
+        launcher = behind.launcher if behind else self._launchers.take(setting.kind, last, most_idle)
+        folder, limit_bytes = f"{self._output}/{launch.folder}", self.settings.max_output_bytes
+        capture, fds = Capture(self._poller, folder, told.index, told.attempt, limit_bytes), list[int]()
+        task = Task(allocation, attempt, launcher, capture)
+        try:
+            fds.append(capture.open())
+            fds.append(capture.open())
+            if launch.stdin_data is not None:
+                fds.append(feed.stored(launch.stdin_data, self._state))
+            elif launch.live_input == "coming":
+                task.feed = feed.Feed(self._poller)
+                fds.append(task.feed.tasks_end)
+            setting.kind.account.hand_over(fds)
+            launcher.start(launch, setting, _variables(launch.job, told), fds, is_next=behind is not None)
+        except OSError:
+            task.close()
+            if not behind:
+                self._give_back(launcher, reusable=False)
+            raise
+        finally:
+            for fd in fds:
+                os.close(fd)
+        if launcher is not last:
+            self._last_used[allocation] = setting, launcher
+        if launcher is not last or launcher.prints_much:
+            capture.listen()
+        return task
+
+    def _begin(self, task: Task) -> None:
+        self.allocations.begin(task.allocation, time.time())
+        self.tasks[task.attempt.key] = task
+        task.begin(time.monotonic())
+        task.launcher.on_ending = partial(self._heard, task)
+        self.due = min(self.due, task.due)
+        if task.allocation.is_brisk:
+            self._brisk.append(task)
+
+    def _line_up(self, now: float) -> None:
+        """A launcher of brief tasks is sent the next one ahead, so that it need not wait for the runner."""
+        brisk, self._brisk = self._brisk, []
+        for task in brisk if len(self.tasks) < self._most_tasks // 2 else ():
+            allocation = task.allocation
+            if allocation.queue and allocation.running is task.attempt and task.launcher.takes_next:
+                attempt = allocation.queue[0]
+                may_start = not self.allocations.must_pause(attempt, now + FIRST_LOOK_S)
+                if may_start and self._journal.flush(journal.Began(attempt.key)):
+                    try:
+                        self._next[task] = self._send(allocation, attempt, behind=task)
+                    except OSError:
+                        continue  # it is tried again in its turn
+
+    def _recall(self, task: Task) -> bool:
+        """The one that is lined up behind it. Returns whether this task still runs; if not, that one has begun."""
+        if task in self._next:
+            if task.launcher.recall():
+                self._next.pop(task).close()
+            else:
+                task.launcher.hear()
+        return task.attempt.key in self.tasks
+
+    def _setting(self, allocation: Allocation) -> Setting:
+        grant, settings = allocation.grant, self.settings
+        denied = access.denied(grant, settings)
+        if denied and not self.cgroups.device_filter:
+            denied = frozenset()
+        cpus, mem_mib = (allocation.cpus, allocation.mem_mib) if self.cgroups.claimed else (0, 0)
+        kind = Kind(
+            owner.find(allocation.launch.owner, settings.shared_account), Confinement(cpus, mem_mib, denied)
+        )
+        defaults = dict.fromkeys(THREAD_VARIABLES if allocation.cpus else (), threads(allocation.cpus))
+        mark = pack_env({predecessors.MARK: b"%b:%d" % (self.allocations.token.encode(), allocation.number)})
+        return Setting(
+            kind, pack_env(defaults), mark + access.variables(grant, settings, denied) + grant.variables
+        )
+
+    def _heard(self, task: Task, ending: Ending) -> None:
+        task.ending = ending
+        if ending.others_left:
+            task.stop(time.monotonic())
+            self.due = 0
+        else:
+            self._finish(task, time.monotonic(), reusable=ending.status is not None)
 
     def _look(self, task: Task, now: float) -> None:
-        pids = task.processes()
-        before, task.seen = task.seen, {pid: stat.start for pid in pids if (stat := procfs.stat(pid))}
-        if new := list(task.seen.items() - before.items()):
-            self._journal.add(journal.Seen(new))
-            if self.cgroup and not task.allocation.mem_mib:
-                # Moving a process takes milliseconds, so a task without --mem moves only once it has lasted.
-                with contextlib.suppress(OSError):
-                    name, cpus = str(task.allocation.number), task.allocation.cpus
-                    task.cgroup = task.cgroup or Cgroup.create(self.cgroup, name, cpus)
-                    task.cgroup.admit(pid for pid, _ in new)
+        before = task.seen
+        task.look(now)
+        if new := [(pid, stat.start) for pid, stat in task.seen.items() if pid not in before]:
+            self._journal.add(journal.Seen([*new, task.launcher.identity]))
+        task.capture.listen()
         task.capture.spill()
-        task.look(now, pids)
-        if now - task.began >= SLOW_S:
+        if task.is_stuck(now):
+            task.launcher.dismiss()
+            self._launchers.kill_strays()
+            self._finish(task, now, reusable=False)
+        elif now - task.began >= SLOW_S:
             self.allocations.found_slow(task.allocation)
 
-    def _finish_exited(self, now: float) -> None:
-        if not self._exited:
-            return
-        self._adopt_orphans()
-        runner_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 + 1
-        exited, self._exited = self._exited, []
-        for task in exited:
-            if task.orphans:
-                task.stop(now)
-            # An orphan that is in the middle of exec shows no mark for a moment.
-            if task.orphans or (self._orphans.suspect(task) and now < task.exited + CLOSE_LOOK_S):
-                self._exited.append(task)
+    def _finish_bereft(self, now: float) -> None:
+        """Their processes have come to the runner, which cannot tell whose each is."""
+        any_left = bool(self._bereft) and self._launchers.kill_strays()
+        for task, since in list(self._bereft.items()):
+            if any_left and now < since + STUCK_S:
                 self.due = min(self.due, now + CLOSE_LOOK_S)
-                continue
-            self._orphans.acquit(task)
-            del self.tasks[task.attempt.key]
-            if not task.by_launcher:  # it may have been killed along with the task
-                self._dismiss_launcher(self._workspaces[task.allocation])
-            self._end(task.allocation, task.result(now, runner_mib))
+            else:
+                self._finish(task, now, reusable=False)
+
+    def _finish(self, task: Task, now: float, reusable: bool) -> None:
+        del self.tasks[task.attempt.key]
+        self._bereft.pop(task, None)
+        result, launcher = task.result(now), task.launcher
+        task.close()
+        launcher.prints_much |= result.output is not None and result.output.offset is None
+        self._end(task.allocation, result)
+        if following := self._next.pop(task, None):
+            self._begin(following)
+        else:
+            self._give_back(launcher, reusable and result.result != "oom")
+
+    def _give_back(self, launcher: Launcher, reusable: bool) -> None:
+        self._launchers.give_back(launcher, time.monotonic(), reusable)
+        self.due = min(self.due, self._launchers.due if reusable else 0)
 
     def _end(self, allocation: Allocation, result: Result) -> None:
-        if allocation in self._workspaces:
-            self._idle[allocation] = None
         self._journal.add(result)
         self.allocations.end(allocation, result)
-
-    def _adopt_orphans(self) -> None:
-        self._orphans.adopt(self._by_pid.keys() | self._unreaped.keys(), self.tasks.values())
-
-    def _set_up(self, allocation: Allocation, launch: Launch) -> Workspace:
-        program = Program(launch, allocation.grant, self.settings.shared_account, self._devnull)
-        if self._idle and len(self._workspaces) >= self._most_tasks:
-            self._take_down(next(iter(self._idle)))
-        capture = Capture(program.uid, self.settings.max_output_bytes)
-        workspace = self._workspaces[allocation] = Workspace(program, capture)
-        for fd in capture.streams:
-            self.captures[fd] = capture
-            self._epoll.register(fd, select.EPOLLIN)
-        return workspace
-
-    def _take_down(self, allocation: Allocation) -> None:
-        del self._idle[allocation]
-        workspace = self._workspaces.pop(allocation)
-        self._dismiss_launcher(workspace)
-        for fd in workspace.capture.streams:
-            del self.captures[fd]
-            self._epoll.unregister(fd)
-        workspace.capture.close()
-
-    def _dismiss_launcher(self, workspace: Workspace) -> None:
-        if launcher := workspace.launcher:
-            workspace.launcher = None
-            del self.launching[launcher.socket.fileno()]
-            self._epoll.unregister(launcher.socket)
-            launcher.close()
 
     def _entries(self) -> Iterator[journal.Entry]:
         yield journal.Header(journal.FORMAT, self._boot, self.allocations.token)
         yield from self.allocations.results.values()
-        for task in self.tasks.values():
+        for task in [*self.tasks.values(), *self._next.values()]:
             yield journal.Began(task.attempt.key)
-            yield journal.Seen(list(task.seen.items()))
+            yield journal.Seen(
+                [*((pid, stat.start) for pid, stat in task.seen.items()), task.launcher.identity]
+            )
 
 
-def _spawn(workspace: Workspace, launch: Launch, env: bytes) -> int:
-    if workspace.program.launch is not launch:
-        workspace.program.load(launch)
-    return workspace.program.start(env, *workspace.capture.write_fds)
+def _variables(job: int, told: Assignment) -> dict[bytes, bytes]:
+    own = {
+        b"GRIDDEN_JOBID": b"J.%d" % job,
+        b"GRIDDEN_TASKID": b"T.%d.%03d" % (job, told.index),
+        b"GRIDDEN_INDEX": b"%d" % told.index,
+        b"GRIDDEN_ATTEMPT": b"%d" % told.attempt,
+    }
+    return unpack_env(told.variables) | own if told.variables else own

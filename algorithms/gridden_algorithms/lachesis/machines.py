@@ -120,9 +120,9 @@ class Machines:
     def could_hold(self, job: Job) -> bool:
         """Whether each part would fit if nothing ran."""
         for part in job.parts:
-            if part.ip:
-                host = self.hosts.get(part.ip)
-                kinds = [(host, self._model_of[host].empty, 1)] if host else []
+            if part.ip or part.not_on:
+                named = filter(None, [self.hosts.get(part.ip)] if part.ip else self.hosts.values())
+                kinds = [(host, self._model_of[host].empty, 1) for host in named]
             else:
                 kinds = [(model.empty, model.empty, model.count) for model in self._models.values()]
             rooms = (
@@ -244,7 +244,7 @@ def _cards(amounts: Cards) -> Cards:
 
 def _indexed(job: Job) -> bool:
     """A state does not tell names or ids, nor whether unlike requests fit together."""
-    if len(job.parts) != 1 or job.parts[0].ip:
+    if len(job.parts) != 1 or job.parts[0].ip or job.parts[0].not_on:
         return False
     request = set(job.parts[0].resources)
     return len(request) == len({kind for kind, id_, _ in request if id_ == ANY})

@@ -16,7 +16,7 @@ from gridden_core.errors import GriddenError, hint
 _SECTIONS = {
     "Jobs": {
         "submit": "submit run",
-        "jobs": "wait jobs job tasks logs why stop retry renice update release",
+        "jobs": "wait jobs job tasks logs why stop retry renice update release delete",
         "grid": "grid",
     },
     "The cluster": {
@@ -84,6 +84,8 @@ def main() -> NoReturn:
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
+    except SystemExit as exit_:
+        code = exit_.code
     except BrokenPipeError:
         code = 128 + signal.SIGPIPE
     except OSError as error:

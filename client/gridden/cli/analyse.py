@@ -30,6 +30,8 @@ _FIGURES: dict[str, Callable[[Scores], str]] = {
     "time per decision": lambda scores: f"{scores.seconds_per_decision * 1000:.3f}ms",
 }
 
+_LEFT_OUT = {"too_large": "do not fit these machines", "incomplete": "lack a time or a size"}
+
 _folder = click.option("--algorithm-dir", type=_PATH, metavar="DIR", help="Look for algorithms here too.")
 _timeout = click.option(
     "--timeout", default="10s", show_default=True, metavar="TIME", help="The longest that an answer may take."
@@ -46,6 +48,12 @@ _timeout = click.option(
 )
 @click.option(
     "--cores-per-machine", type=click.IntRange(1), metavar="N", help="Split the trace's pool into machines."
+)
+@click.option(
+    "--processors",
+    type=click.IntRange(1, 10**9),
+    metavar="N",
+    help="The trace's pool. Default: its header's.",
 )
 @click.option("--pack", type=_PATH, nargs=2, metavar="NODES.csv PODS.csv", help="The GPU packing experiment.")
 @click.option("--seed", type=int, metavar="N", help="Shuffles the pods of --pack.  [default: 0]")
@@ -67,6 +75,7 @@ def analyse(
     scenario: Path | None,
     trace: Path | None,
     cores_per_machine: int | None,
+    processors: int | None,
     pack: tuple[Path, Path] | None,
     seed: int | None,
     history: str | None,
@@ -102,7 +111,9 @@ def analyse(
     if history:
         workload, recorded = _history(history, add_machine, without)
     else:
-        workload, recorded = _workload(scenario, trace, cores_per_machine, pack, seed), None
+        workload, recorded = _workload(scenario, trace, cores_per_machine, processors, pack, seed), None
+    for reason, count in workload.left_out.items():
+        show.say(f"left out of every column, as they {_LEFT_OUT[reason]}: {plural(count, 'job')}")
     transcripts = transcripts or (None if trace or pack or history else Path("run"))
     runs = (
         _run(name, it, workload, timeout_s, transcripts)
@@ -124,16 +135,14 @@ def _history(span: str, added: tuple[str, ...], without: tuple[str, ...]) -> tup
     from gridden_simulator.history import replay
 
     client = show.client()
-    workload, recorded, left_out = replay(client.history(span), client.machines(), added, without)
-    if left_out:
-        show.say(f"left out of every column, as they do not fit these machines: {plural(left_out, 'job')}")
-    return workload, recorded
+    return replay(client.history(span), client.machines(), added, without)
 
 
 def _workload(
     scenario: Path | None,
     trace: Path | None,
     cores: int | None,
+    processors: int | None,
     pack: tuple[Path, Path] | None,
     seed: int | None,
 ) -> Workload:
@@ -141,13 +150,13 @@ def _workload(
     from gridden_simulator.scenario import DEFAULT, read_scenario
     from gridden_simulator.swf import read_trace
 
-    if cores and not trace:
-        raise BadInput("--cores-per-machine goes with --trace")
+    if (cores or processors) and not trace:
+        raise BadInput("--cores-per-machine and --processors go with --trace")
     if seed is not None and not pack:
         raise BadInput("--seed goes with --pack; nothing else is random")
     if pack:
         return read_packing(*pack, seed or 0)
-    return read_trace(trace, cores) if trace else read_scenario(scenario or DEFAULT)
+    return read_trace(trace, cores, processors) if trace else read_scenario(scenario or DEFAULT)
 
 
 def _run(

@@ -7,10 +7,12 @@ import click
 
 from gridden import places
 from gridden.cli import show
+from gridden_core.errors import GriddenError
+from gridden_core.jobs import require
 from gridden_core.records import MachineInfo
 from gridden_core.requests import Role
 from gridden_core.resources import CORE, total
-from gridden_core.units import format_size
+from gridden_core.units import format_size, plural
 
 
 @click.command()
@@ -36,8 +38,9 @@ def up(agents: int | None, cpus: float | None, algorithm: str | None) -> None:
 
 
 @click.command()
-def down() -> None:
-    """Stop the cluster of `gridden up`, and its running tasks. Its jobs and output are kept.
+@click.option("--force", is_flag=True, help="Do not ask, even if tasks run. They end as lost.")
+def down(force: bool) -> None:
+    """Stop the cluster of `gridden up`. Its jobs and output are kept.
 
     \b
     Example:
@@ -45,6 +48,11 @@ def down() -> None:
     """
     from gridden import local
 
+    if not force and (count := local.running_tasks(places.home())):
+        loss = f"{plural(count, 'running task')} would be lost"
+        require(os.isatty(0), f"{loss}; wait for the jobs or stop them, or add --force")
+        if not click.confirm(f"{loss}. Go on?", err=True):
+            raise GriddenError("the cluster stays up")
     show.say("the cluster is down" if local.down(places.home()) else f"no cluster is up in {places.home()}")
 
 
@@ -83,11 +91,16 @@ def _machine_row(m: MachineInfo) -> tuple[object, ...]:
 @show.command()
 @click.argument("action", type=click.Choice(["drain", "resume", "remove"]))
 @click.argument("name")
-@click.option("--force", is_flag=True, help="Remove it even if it runs tasks. They end as lost.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Remove it even if it runs tasks, which end as lost, or if its output cannot be copied.",
+)
 def machine(action: Literal["drain", "resume", "remove"], name: str, force: bool) -> None:
     """Drain, resume or remove a machine.
 
-    A drained one finishes its tasks and takes no more.
+    A drained one finishes its tasks and takes no more. Resuming also ends whatever was set aside on it.
+    Removing one that answers first copies its output to the master.
     A removed machine joins again when its agent is restarted, unless its key has been revoked.
 
     \b

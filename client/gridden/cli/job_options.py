@@ -14,12 +14,14 @@ from gridden_core.units import parse_pairs
 _option = click.option
 
 _EACH_TASK = [
-    _option("--shell", metavar="TEXT", help="Run this with /bin/sh, instead of a COMMAND."),
+    _option("--shell", metavar="TEXT", help="Run this with bash, instead of a COMMAND."),
     _option("--cpus", type=float, metavar="N", help="Cores for each task, like 0.5 or 8.  [default: 1]"),
     _option(
         "--mem", metavar="SIZE", help="Memory for each task, like 4G; a bare number is MiB. Also its limit."
     ),
     _option("--gpus", type=float, metavar="N", help="Whole cards, or a share of one, like 0.25."),
+    _option("--gpu-model", metavar="WORDS", help="Only cards whose name has these words, like a100."),
+    _option("--gpu-mem", metavar="SIZE", help="Only cards with at least this much memory, like 40G."),
     _option("--ports", type=int, metavar="N", help="Ports, given as $PORT, $PORT0, $PORT1, ..."),
     _option("--resource", "resources", multiple=True, metavar="NAME=AMOUNT", help="Any other resource."),
     _option("--max-running", type=int, metavar="N", help="Run at most N tasks at once."),
@@ -29,19 +31,32 @@ _EACH_TASK = [
     _option("--nice", type=int, metavar="0..9", help="Lower goes first.  [default: 5]"),
     _option("--envhard", multiple=True, metavar="K=V", help="What a machine must have, like arch=x86_64."),
     _option("--envsoft", multiple=True, metavar="K=V", help="What a machine should have, or be switched to."),
-    _option("--time-limit", metavar="TIME", help="For each task, like 1h30m; a bare number is seconds."),
+    _option(
+        "--time-limit",
+        metavar="TIME",
+        help="For each task, like 1h30m or 01:30:00; a bare number is seconds.",
+    ),
     _option("--grace", metavar="TIME", help="From SIGTERM to SIGKILL.  [default: 10s]"),
     _option("--retries", type=int, metavar="N", help="Extra attempts after a failure or a lost machine."),
     _option("--cwd", type=click.Path(readable=False), metavar="DIR", help="Default: the current directory."),
     _option("--env", multiple=True, metavar="K=V", help="Set a variable; K alone passes yours on."),
     _option("--clean-env", is_flag=True, help="Do not pass your environment on."),
-    _option("--stdin", type=click.Path(readable=False), metavar="FILE", help="Opened on the task's machine."),
+    _option(
+        "--stdin",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Opened on the task's machine; - is your own.",
+    ),
 ]
 _WHOLE_JOB = [
     _option(
         "-f", "--file", type=click.Path(readable=False), metavar="FILE", help="A job file, in YAML or JSON."
     ),
-    _option("--array", metavar="RANGES", help="A task for each index, like 1-100 or 0-99:5,200."),
+    _option(
+        "--array",
+        metavar="RANGES",
+        help="A task for each index, like 1-100 or 0-99:5,200. 1-100%8 runs 8 at once.",
+    ),
     _option(
         "--each-line",
         type=click.Path(readable=False),

@@ -8,13 +8,15 @@ from gridden.cli import show
 from gridden.client import Client
 from gridden.job import Job
 from gridden.summaries import asked_and_used, elapsed
+from gridden_core.cards import CardFilter
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import STATES, job_number, require
-from gridden_core.records import TaskInfo
+from gridden_core.records import AttemptInfo, TaskInfo, last_words
 from gridden_core.resources import describe
 from gridden_core.units import format_size, format_time, parse_time, plural
 
 _RECENT = 50
+_RETRIED, _ATTEMPTS = 3, 10  # so many tasks' attempts are shown, and so many of each
 
 
 def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
@@ -155,6 +157,8 @@ def _describe(handle: Job, json: bool) -> None:
         "owner": f"{info.owner}, in group {info.group}, at nice {info.nice}",
         "command": info.command,
         "each task": describe(info.resources),
+        "cards": (info.gpu_model or info.gpu_mem_mb)
+        and CardFilter(info.gpu_model, info.gpu_mem_mb or 0).words(),
         "time limit": info.time_limit and format_time(info.time_limit),
         "max running": info.max_running,
         "after": ", ".join(info.after),
@@ -164,6 +168,32 @@ def _describe(handle: Job, json: bool) -> None:
         **asked_and_used(info),
     }
     show.table((), [field for field in fields.items() if field[1]])
+    _show_attempts(handle, handle.retried_tasks(_RETRIED + 1))
+
+
+def _show_attempts(handle: Job, tasks: list[TaskInfo]) -> None:
+    rows = [
+        (
+            task.index,
+            it.attempt,
+            it.machine,
+            show.moment(it.started),
+            elapsed(it),
+            it.result or "running",
+            _cause(it),
+        )
+        for task in tasks[:_RETRIED]
+        for it in task.attempts[-_ATTEMPTS:]
+    ]
+    if rows:
+        show.lines([""])
+        show.table(("TASK", "ATTEMPT", "MACHINE", "STARTED", "TIME", "RESULT", "LAST WORDS"), rows)
+        more = f"; `gridden tasks {handle.id} --json` lists all" if len(tasks) > _RETRIED else ""
+        show.say(f"`gridden logs {handle.id} --task INDEX --attempt N` prints an attempt's output{more}")
+
+
+def _cause(attempt: AttemptInfo) -> str:
+    return (attempt.message or last_words(attempt.last_lines, 1)).strip()[:200]
 
 
 @show.command()
@@ -212,14 +242,21 @@ def _task_row(task: TaskInfo) -> tuple[object, ...]:
 @click.option("--stderr", is_flag=True, help="Standard error, instead of standard output.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the tasks have ended.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last N lines of each task.")
-def logs(job_id: str, task: int | None, stderr: bool, follow: bool, tail: int | None) -> None:
+@click.option(
+    "--attempt", type=click.IntRange(1), metavar="N", help="This attempt's, instead of the latest's."
+)
+def logs(
+    job_id: str, task: int | None, stderr: bool, follow: bool, tail: int | None, attempt: int | None
+) -> None:
     """Print what a job's tasks printed, in index order.
 
     \b
     Example:
       gridden logs 12 --task 7 --stderr --tail 20
     """
-    for _, data in show.client().job(job_id).stream(task, ["err" if stderr else "out"], follow, tail):
+    for _, data in (
+        show.client().job(job_id).stream(task, ["err" if stderr else "out"], follow, tail, attempt=attempt)
+    ):
         show.write(data)
 
 
@@ -246,11 +283,13 @@ def why(job_id: str, json: bool) -> None:
         example = f"for example {f'task {failure.example}' if failure.result == 'error' else logs}"
         last_lines = [f"  | {line}" for line in failure.last_lines.splitlines()]
         show.lines([f"  {': '.join(filter(None, (example, failure.message)))}", *last_lines])
+    _show_attempts(handle, answer.retried)
 
 
 @show.command()
 @_jobs
-def stop(job_ids: tuple[str, ...]) -> None:
+@click.option("--now", is_flag=True, help="SIGKILL at once, also if it is being stopped already.")
+def stop(job_ids: tuple[str, ...], now: bool) -> None:
     """Stop jobs: SIGTERM, then SIGKILL after the grace.
 
     \b
@@ -259,7 +298,21 @@ def stop(job_ids: tuple[str, ...]) -> None:
     """
     client = show.client()
     for handle in [client.job(job_id) for job_id in job_ids]:
-        handle.stop()
+        handle.stop(now)
+
+
+@show.command()
+@_jobs
+def delete(job_ids: tuple[str, ...]) -> None:
+    """Delete jobs that have ended, with their output on every machine.
+
+    \b
+    Example:
+      gridden delete 12
+    """
+    client = show.client()
+    for handle in [client.job(job_id) for job_id in job_ids]:
+        handle.delete()
 
 
 @show.command()

@@ -1,5 +1,6 @@
 """Shows a job while it runs."""
 
+import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -15,13 +16,31 @@ _EVERY_S = 0.25
 _EXPLAIN_AFTER = 8  # looks at a job that has not started
 
 
+def interrupt_on(*numbers: int) -> None:
+    """Like Ctrl-C, unless the signal is ignored, as under nohup."""
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal that comes meanwhile takes effect at the end."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 @contextmanager
 def stopped_on_interrupt(job: Job) -> Iterator[None]:
     try:
         yield
-    except (KeyboardInterrupt, BrokenPipeError):
+    except (KeyboardInterrupt, SystemExit, BrokenPipeError):
         job.stop()
-        show.say(f"stopping {job.id}; Ctrl-C again to leave without waiting")
+        with suppress(OSError):  # the terminal may have gone
+            show.say(f"stopping {job.id}; Ctrl-C again to leave without waiting")
         job.wait()
         raise
 

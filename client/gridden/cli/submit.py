@@ -1,15 +1,19 @@
 """`submit` and `run`."""
 
+import os
 import signal
+from contextlib import ExitStack
 from typing import Any
 
 import click
 
 from gridden.cli import job_options, show
+from gridden.cli.piping import Piping
 from gridden.job import Job
 from gridden.options import job_spec
 from gridden.throwaway import local_cluster
 from gridden_core.errors import GriddenError
+from gridden_core.jobs import JobSpec
 
 _EXIT_CODES = {"timeout": 124, "oom": 128 + signal.SIGKILL, "stopped": 128 + signal.SIGTERM}
 
@@ -36,28 +40,44 @@ def submit(command: tuple[str, ...], **given: Any) -> None:
 @click.option("--local", is_flag=True, help="On a throw-away cluster on this host.")
 @job_options.for_job
 def run(command: tuple[str, ...], local: bool, **given: Any) -> int:
-    """Submit a job, show its output, and wait. Ctrl-C stops it.
+    """Submit a job, show its output, and wait. Ctrl-C, SIGTERM or SIGHUP stops it.
 
     One task gives its own exit code (128+N for a signal, 124 for the time limit). Several give 0 if all
-    succeeded, and else 1.
+    succeeded, and else 1. What is piped to this command is the standard input of each task.
 
     \b
     Example:
       gridden run --local --array 1-4 --shell 'echo task $GRIDDEN_INDEX'
     """
-    spec = job_spec(command, **job_options.collect(given))
-    if local:  # its cluster must not outlive the command
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            signal.signal(number, signal.default_int_handler)
-    with local_cluster() if local else show.client() as client:
-        (job,) = client.submit_many([spec])
+    from gridden.cli import progress
+
+    asks_for_input = given["stdin"] == "-" and given["each_line"] != "-"
+    is_piped = not (given["stdin"] or given["each_line"] == "-" or os.isatty(0))
+    spec = job_spec(command, **job_options.collect(given | {"stdin": None} if asks_for_input else given))
+    piping = _pipe_input(spec) if asks_for_input or is_piped else None
+    progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    with local_cluster() if local else show.client() as client, ExitStack() as stack:
+        with progress.uninterrupted():  # or the job would run on, and nobody would know its id
+            (job,) = client.submit_many([spec])
+            stack.enter_context(progress.stopped_on_interrupt(job))
         if local and job.obstacle:
             raise GriddenError(f"{job.id} cannot run on this host: {job.obstacle}")
-        from gridden.cli import progress
-
-        with progress.stopped_on_interrupt(job):
-            progress.watch(job, ("out", "err"))
+        if piping:
+            piping.start(job)
+        progress.watch(job, ("out", "err"))
         return _exit_code(job, explain=local)
+
+
+def _pipe_input(spec: JobSpec) -> Piping | None:
+    """Short input that has ended goes with the job. Returns what sends any other while the job runs."""
+    is_one_task = not (spec.is_array or spec.service) and sum(part.count for part in spec.parts) == 1
+    try:
+        piping = Piping(may_repeat=not is_one_task or spec.retries > 0)
+        whole = piping.whole()
+    except OSError:  # it is closed, or is nohup's
+        return None
+    spec.input, spec.live_input = whole or None, whole is None
+    return piping if whole is None else None
 
 
 def _exit_code(job: Job, explain: bool) -> int:

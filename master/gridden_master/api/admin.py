@@ -11,8 +11,10 @@ from gridden_core.errors import GriddenError, NotFound, hint
 from gridden_core.jobs import check_name, require
 from gridden_core.records import KeyInfo, MachineInfo, Route, Sample, Status
 from gridden_master import store
+from gridden_master.api import streams
 from gridden_master.api.context import Caller, Context, Steps, handles
 from gridden_master.model import events, machines, routes
+from gridden_master.model.state import Machine
 from gridden_master.views import machines as views
 
 _SAMPLES = 400
@@ -58,18 +60,36 @@ def list_samples(context: Context, caller: Caller, request: ask.ListSamples) -> 
 
 
 @handles(writes=True, admin=True)
-def change_machine(context: Context, caller: Caller, request: ask.ChangeMachine) -> None:
+def change_machine(context: Context, caller: Caller, request: ask.ChangeMachine) -> Steps[bool]:
     try:
         machine = machines.find(context.state, request.name)
     except NotFound:
         removed = context.state.removed.values()
         if request.action == "remove" and any(request.name in (it.name, it.description.ip) for it in removed):
-            return
+            return True
         raise
-    if request.action == "remove":
-        context.cluster.apply(events.MachineRemoved(machine.name, request.force))
-    else:
+    if request.action != "remove":
         context.cluster.apply(events.Drained(machine.name, request.action == "drain"))
+    elif not (yield from _remove(context, machine, request.force)):
+        return False
+    context.exports.pop(machine.name, None)
+    return True
+
+
+def _remove(context: Context, machine: Machine, force: bool) -> Steps[bool]:
+    """If it answers, its output is copied first, and it is drained meanwhile."""
+    machines.check_removable(machine, force)
+    if machine.session or machine.name in context.exports:
+        context.cluster.apply(events.Drained(machine.name, True))
+        try:
+            if not (yield from streams.save_output(context, machine)):
+                return False
+        except GriddenError as error:
+            if not force and context.state.machines.get(machine.name):
+                raise GriddenError(f"{error}. It stays, drained; --force removes it all the same") from None
+    if machine.name in context.state.machines:  # or a repeat of this request has been quicker
+        context.cluster.apply(events.MachineRemoved(machine.name, force))
+    return True
 
 
 @handles(writes=True, admin=True)

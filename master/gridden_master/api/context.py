@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 from gridden_core import limits
 from gridden_core.errors import Denied
 from gridden_core.indexes import LARGEST
+from gridden_core.orders import Keep
 from gridden_core.records import KeyInfo
 from gridden_core.requests import Request
 from gridden_master.cluster import Cluster
 from gridden_master.config import Config
+from gridden_master.model import events
 from gridden_master.model.state import State
 from gridden_master.store import Store
 from gridden_master.supervisor import Supervisor
@@ -61,6 +63,9 @@ class Context:
     )  # for those who sleep: what, and its value
     busy_grids: set[str] = field(default_factory=set)
     backups: dict[str, Future[None]] = field(default_factory=dict)
+    exports: dict[str, tuple[str, str, int]] = field(
+        default_factory=dict
+    )  # how far each machine's output is saved
     tickets: Iterator[int] = field(default_factory=itertools.count)
 
     @property
@@ -74,6 +79,11 @@ class Context:
     @property
     def notice(self) -> str:
         return self.trouble or self.supervisor.notice
+
+    def prune_output(self, machine: str | None = None) -> None:
+        """Have this machine, or all, delete the output of the jobs that are gone."""
+        kept = self.store.kept(restored_since=self.state.wall - self.config.retention_s)
+        self.cluster.apply(events.PassedOn(machine, Keep(self.state.name, *kept)))
 
 
 @dataclass(frozen=True)

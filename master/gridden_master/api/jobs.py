@@ -1,14 +1,16 @@
 """Requests that make jobs and change them."""
 
+from msgspec.structs import replace
+
 from gridden_core import jobs, limits, lines
 from gridden_core import requests as ask
-from gridden_core.errors import BadInput
+from gridden_core.errors import BadInput, NotFound
 from gridden_core.jobs import JobSpec, Upload, job_id, require
 from gridden_core.records import Receipt, Released
 from gridden_master.api.context import Caller, Context, Steps, handles
-from gridden_master.model import events
+from gridden_master.model import events, machines
 from gridden_master.model.records import Summary
-from gridden_master.model.state import Job
+from gridden_master.model.state import Job, State
 from gridden_master.views import obstacles
 
 
@@ -41,11 +43,20 @@ def submit(context: Context, caller: Caller, request: ask.Submit) -> Steps[list[
         f"{owner} token {request.token} {at}" if spec.key is None else f"{owner} key {spec.key}"
         for at, spec in enumerate(request.jobs)
     ]
-    receipts = {key: Receipt(job_id(number)) for key, number in history.with_keys(keys).items()}
+    known = history.with_keys(keys)
+    receipts = {key: Receipt(job_id(number)) for key, number in known.items()}
     new: dict[str, JobSpec] = {}
     for key, spec in zip(keys, request.jobs, strict=True):
         if key not in receipts and new.setdefault(key, spec) is spec:
             jobs.check_job(spec)
+        elif spec.key is not None:
+            first, name = (
+                (history.spec(known[key]), receipts[key].id) if key in known else (new[key], "another job")
+            )
+            if difference := _difference(context.state, first, spec):
+                raise BadInput(
+                    f"the key {spec.key[:100]} is that of {name}, which has {difference}; give another key"
+                )
     after = {number for spec in new.values() for number in spec.after}
     context.cluster.find(*after)
     _take_lines(context, owner, list(new.values()))
@@ -64,13 +75,53 @@ def submit(context: Context, caller: Caller, request: ask.Submit) -> Steps[list[
     return [receipts[key] for key in keys]
 
 
+def _difference(state: State, first: JobSpec, second: JobSpec) -> str | None:
+    """Not in what the two have inherited, which changes from one login to the next."""
+    ours, theirs = _intent(state, first), _intent(state, second)
+    if first.upload and not first.upload.digest:  # it is from before lines had one
+        theirs["other lines"] = ours["other lines"]
+    return next((words for words in ours if ours[words] != theirs[words]), None)
+
+
+def _intent(state: State, spec: JobSpec) -> dict[str, object]:
+    upload = spec.upload and spec.upload.digest
+    parts = [replace(part, on=part.on and _machine_name(state, part.on, spec.group)) for part in spec.parts]
+    rest = (
+        spec.group,
+        spec.service,
+        spec.max_running,
+        spec.max_failures,
+        spec.retries,
+        spec.grace_s,
+        spec.after,
+    )
+    return {
+        "another command": [part.argv for part in parts],
+        "another directory": spec.cwd,
+        "other indexes": spec.array,
+        "other lines": upload if spec.items is None else lines.digest(spec.items),
+        "another input": (spec.stdin, spec.input),
+        "other variables": jobs.unpack_env(spec.variables) | {b"PWD": b""},
+        "other options": (parts, rest),
+    }
+
+
+def _machine_name(state: State, given: str, group: str | None) -> str:
+    try:
+        return machines.find(state, given, group or jobs.DEFAULT_GROUP).name
+    except NotFound:
+        return given
+
+
 def _take_lines(context: Context, owner: str, specs: list[JobSpec]) -> None:
     """Lines that came with their job become an upload like those that came ahead of it."""
     store, tokens = context.store, set()
     for spec in specs:
         if spec.items is not None:
             spec.upload = Upload(
-                f"{context.state.last_number} {next(context.tickets)}", lines.count(spec.items)
+                f"{context.state.last_number} {next(context.tickets)}",
+                lines.count(spec.items),
+                lines.digest(spec.items),
             )
             store.add_lines(owner, spec.upload.token, spec.items, context.state.wall)
             spec.items = None
@@ -93,7 +144,25 @@ def stop(context: Context, caller: Caller, request: ask.Stop) -> None:
         caller.must_own(job_id(request.job), survivor.owner)
     else:
         own_job(context, caller, request.job)
-    context.cluster.apply(events.Stopped(request.job, caller.name))
+    context.cluster.apply(events.Stopped(request.job, caller.name, request.now))
+
+
+@handles(writes=True)
+def delete(context: Context, caller: Caller, request: ask.Delete) -> Steps[None]:
+    if context.store.was_removed("job", str(request.job)):
+        return
+    job, name = own_job(context, caller, request.job), job_id(request.job)
+    require(not isinstance(job, Job), f"{name} has not ended; stop it first, with `gridden stop {name}`")
+    grid = context.state.grids.get(job.facts.grid or "")
+    if grid and grid.awaits(request.job):
+        raise BadInput(
+            f"the outcome of {name} is still to be reported; run its `gridden grid` command again, "
+            f"or `gridden grid remove {grid.record.name}`"
+        )
+    context.store.delete(request.job, context.state.wall)
+    context.prune_output()
+    while context.store.collect_garbage(context.state.slice_size):
+        yield None
 
 
 @handles(writes=True)

@@ -4,16 +4,12 @@ from collections import Counter
 
 from gridden_core import limits
 from gridden_core import requests as ask
-from gridden_core.errors import BadInput, GriddenError, NotFound, Unreachable, hint
+from gridden_core.errors import BadInput, NotFound, hint
 from gridden_core.indexes import LARGEST
 from gridden_core.jobs import STATES, job_id, require
-from gridden_core.orders import SILENCE_S, Read
 from gridden_core.protocol import Demand
-from gridden_core.records import Failure, JobInfo, JobPage, PastJob, PastRun, Story, TaskInfo, Why
-from gridden_core.requests import Chunk
+from gridden_core.records import Failure, JobInfo, JobPage, PastJob, PastRun, Story, TaskInfo, Why, last_words
 from gridden_master.api.context import Caller, Context, Steps, Until, bounded, handles, page_size
-from gridden_master.api.jobs import own_job
-from gridden_master.model import events
 from gridden_master.model.records import Summary
 from gridden_master.model.state import Job
 from gridden_master.views import jobs as views
@@ -50,12 +46,24 @@ def wait(context: Context, caller: Caller, request: ask.Wait) -> Steps[list[JobI
 
 
 @handles()
-def list_tasks(context: Context, caller: Caller, request: ask.ListTasks) -> list[TaskInfo]:
+def list_tasks(context: Context, caller: Caller, request: ask.ListTasks) -> Steps[list[TaskInfo]]:
     _check_state(request.state)
+    require(
+        not (request.state and request.retried), "choose tasks by their state or by their attempts, not both"
+    )
     (job,) = context.cluster.find(request.job)
-    found = views.tasks(context.store, job, bounded(request.start), page_size(request.limit), request.state)
-    own = caller.owns(job.facts.owner)
-    return [views.task_info(request.job, task, own) for task in found]
+    store, start, limit = context.store, bounded(request.start), page_size(request.limit)
+    if request.retried:
+        found = views.retried_tasks(store, job, start, limit)
+    else:
+        found = views.tasks(store, job, start, limit, request.state)
+    own, only = caller.owns(job.facts.owner), None if request.attempt is None else bounded(request.attempt)
+    infos = [views.task_info(request.job, task, own) for task in found]
+    for task, info in zip(found, infos, strict=True) if request.attempts else ():
+        info.attempts = views.attempts(store, request.job, task, own, only)
+        if task.attempts > 1:
+            yield None
+    return infos
 
 
 @handles()
@@ -66,30 +74,6 @@ def list_events(context: Context, caller: Caller, request: ask.ListEvents) -> St
         if [task.index for task in found] != [request.task]:
             raise NotFound(f"{job_id(request.job)} has no task {request.task}")
     return story.tell(context.store, job, request.task, caller.owns(job.facts.owner))
-
-
-@handles()
-def read_output(context: Context, caller: Caller, request: ask.ReadOutput) -> Steps[list[Chunk]]:
-    job = own_job(context, caller, request.job)
-    if not (pieces := request.pieces):
-        return []
-    require(
-        len(pieces) <= 2 * limits.PAGE_ROWS
-        and all(0 <= piece.offset < LARGEST and piece.length >= 0 for piece in pieces)
-        and sum(piece.length for piece in pieces) <= limits.OUTPUT_CHUNK_BYTES,
-        "too much output in one message",
-    )
-    machine = context.state.machines.get(request.machine)
-    if machine is None:
-        raise GriddenError(f"the output is on {request.machine[:100]}, which has been removed")
-    chunks: list[Chunk] | None = None
-    if machine.session:
-        ticket = next(context.tickets)
-        context.cluster.apply(events.OutputWanted(machine.name, Read(ticket, job.facts.folder, pieces)))
-        chunks = yield Until({(machine.name, ticket)}, SILENCE_S / 2)
-    if chunks is None:
-        raise Unreachable(f"the output is on {machine.name}, whose agent does not answer")
-    return chunks
 
 
 @handles()
@@ -105,6 +89,7 @@ def explain(context: Context, caller: Caller, request: ask.Explain) -> Steps[Why
         )
     if job.tally.counts["failed"]:
         answer.failures = yield from _failures(context, job, caller.owns(job.facts.owner))
+    answer.retried = yield from list_tasks(context, caller, ask.ListTasks(request.job, 0, 3, retried=True))
     return answer
 
 
@@ -150,8 +135,8 @@ def _failures(context: Context, job: Job | Summary, own: bool) -> Steps[list[Fai
             machines.setdefault(result, Counter())[machine or "no machine"] += count
             examples[result], start = min(first, examples.get(result, first)), max(start, last + 1)
         yield None
-    messages = {
-        task.index: views.message(task) for task in history.tasks_at(number, examples.values()) if own
+    infos = {
+        task.index: views.task_info(number, task, own) for task in history.tasks_at(number, examples.values())
     }
     failures = [
         Failure(
@@ -159,9 +144,11 @@ def _failures(context: Context, job: Job | Summary, own: bool) -> Steps[list[Fai
             machines[result].total(),
             dict(machines[result].most_common()),
             index,
-            messages.get(index, ""),
+            infos[index].message,
+            last_words(infos[index].last_lines),
         )
         for result, index in examples.items()
+        if index in infos
     ]
     return sorted(failures, key=lambda failure: -failure.count)
 

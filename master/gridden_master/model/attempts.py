@@ -1,15 +1,24 @@
 """An attempt's life: one run of one task in one allocation. Once it has ended, its record never changes."""
 
+from gridden_core import limits
 from gridden_core.orders import Key, Result
-from gridden_core.records import Span
-from gridden_master.model import allocations, changes, queues
+from gridden_core.records import LastLines, Span
+from gridden_master.model import allocations, avoidance, changes, queues
 from gridden_master.model.records import ERROR, LOST, STOPPED, EndedAttempt, Outcome, Stop, parse_outcome
 from gridden_master.model.state import Allocation, AllocationPhase, Attempt, Job, Machine, State, Task
 from gridden_master.model.state import AttemptPhase as Phase
 
 TRANSITIONS = {
-    Phase.QUEUED: {Phase.RUNNING, Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
-    Phase.RUNNING: {Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
+    Phase.QUEUED: {
+        Phase.HELD_BACK,
+        Phase.RUNNING,
+        Phase.STOPPING,
+        Phase.MISSING,
+        Phase.ENDED,
+        Phase.RETURNED,
+    },
+    Phase.HELD_BACK: {Phase.RUNNING, Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
+    Phase.RUNNING: {Phase.HELD_BACK, Phase.STOPPING, Phase.MISSING, Phase.ENDED, Phase.RETURNED},
     Phase.STOPPING: {Phase.ENDED, Phase.RETURNED},
     Phase.MISSING: {Phase.RUNNING, Phase.ENDED, Phase.RETURNED},
     Phase.ENDED: set(),
@@ -41,6 +50,22 @@ def run(state: State, attempt: Attempt, started: float | None = None) -> None:
     attempt.started, task.machine = attempt.started or started or state.wall, attempt.allocation.machine.name
     changes.move_task(state, task, "running")
     _job_started(state, task.job, attempt.started)
+
+
+def hold_back(state: State, attempt: Attempt, reason: str) -> None:
+    """Its runner cannot start it, for this reason. With none, it has started now."""
+    task, job = attempt.task, attempt.task.job
+    if not reason:
+        if attempt.phase is Phase.HELD_BACK:
+            run(state, attempt)
+    elif Phase.HELD_BACK in TRANSITIONS[attempt.phase]:
+        _move(state, attempt, Phase.HELD_BACK)
+        attempt.started = None
+        changes.move_task(
+            state, task, "waiting", note=f"{attempt.allocation.machine.name} holds it back: {reason}"
+        )
+        if not (job.tally.counts["running"] or job.tally.run_seconds):
+            changes.set_status(state, job, started=None)
 
 
 def stop(state: State, attempt: Attempt, reason: Stop) -> None:
@@ -89,9 +114,13 @@ def end_unstarted(state: State, attempt: Attempt, outcome: Outcome = ERROR, mess
 def end(state: State, attempt: Attempt, result: Result) -> None:
     task, outcome = attempt.task, parse_outcome(result.result[:40])
     kind = task.job.kind
+    succeeded = kind.succeeded(state, outcome)
     _record(state, attempt, outcome, result)
-    _learn(state, attempt.allocation, kind.succeeded(state, outcome), result.duration_s)
+    _learn(state, attempt.allocation, succeeded, result.duration_s)
+    avoidance.score(state, task.job, attempt.allocation, succeeded, outcome, result.duration_s)
     to = kind.judge(state, task, outcome, result.duration_s)
+    if to == "waiting" and not succeeded:
+        avoidance.move_on(state, task, attempt.allocation)
     changes.move_task(state, task, to, None if to == "waiting" else outcome)
     queues.review_task(state, task)
 
@@ -136,11 +165,18 @@ def _record(state: State, attempt: Attempt, outcome: Outcome, result: Result) ->
         peak_mem_mb=result.peak_mem_mb,
         output=result.output,
         stop=attempt.stop,
+        last_lines=result.last_lines and _bounded(result.last_lines),
     )
     changes.add_attempt(state, task, ended, result.duration_s)
     state.effects.outcomes.append(outcome)
     if result.started:
         _job_started(state, task.job, state.wall - result.duration_s)
+
+
+def _bounded(lines: LastLines | None) -> LastLines | None:
+    return (
+        LastLines(lines.stdout[-limits.LAST_BYTES :], lines.stderr[-limits.LAST_BYTES :]) if lines else None
+    )
 
 
 def _learn(state: State, allocation: Allocation, succeeded: bool, duration_s: float) -> None:

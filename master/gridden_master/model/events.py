@@ -85,8 +85,8 @@ class Undelivered(Event, frozen=True):
     orders: Sequence[Order]
 
 
-class OutputWanted(Event, frozen=True):
-    """An order about output, for one machine or for all. The model only passes it on."""
+class PassedOn(Event, frozen=True):
+    """An order about input or output, for one machine or for all. The model only passes it on."""
 
     machine: str | None
     order: Order
@@ -104,6 +104,7 @@ class Submitted(Event, frozen=True):
 class Stopped(Event, frozen=True):
     job: int
     by: str
+    now: bool = False
 
 
 class Updated(Event, frozen=True):

@@ -33,24 +33,27 @@ def review(state: State, job: Job) -> None:
 
 def stop_by_user(state: State, event: events.Stopped) -> None:
     if job := state.jobs.get(event.job):
-        stop(state, job, Stop("user", f"{event.by} stopped it", event.by))
+        stop(state, job, Stop("user", f"{event.by} stopped it", event.by, now=event.now))
     for machine in state.machines.values() if job is None or job.status.held else ():
         for survivor in machine.record.survivors:
             if survivor.job == event.job:
-                state.order(machine, Kill(survivor.key[0], event.job))
+                state.order(machine, Kill(survivor.key[0], event.job, event.now))
 
 
 def stop(state: State, job: Job, reason: Stop) -> None:
     """The first reason stands, unless it is one after which the job would run again."""
     if job.status.stop and (job.status.stop.cause != "gang" or job.status.gang_failures >= job.spec.retries):
+        if reason.now and not job.status.stop.now:
+            changes.set_status(state, job, stop=replace(job.status.stop, now=True))
+            changes.note(state, job, "stopped", "with no more grace", reason.by)
+            _kill(state, job, now=True)
         return
     reason = replace(reason, time=state.wall)
     changes.set_status(state, job, stop=reason)
     changes.note(state, job, "stopped", reason.text, reason.by)
     queues.unlist(state, job)
     changes.move_unrecorded(state, job, "waiting", "stopped", job.unstarted)
-    for allocation in _allocations_in_use(job):
-        state.order(allocation.machine, Kill(allocation.number, job.number))
+    _kill(state, job, reason.now)
     for allocation in list(job.allocations):
         allocations.close(state, allocation)
     for task in list(job.tasks.values()):
@@ -93,6 +96,8 @@ def reopen(state: State, job: Job, by: str | None = None) -> None:
     queues.unlist(state, job)
     started = None if job.status.ended else job.status.started
     round_ = job.status.round + 1
+    job.launches.clear()
+    changes.set_status(state, job, first_started=job.status.first_started or job.status.started)
     changes.set_status(state, job, round=round_, stop=None, ready=state.wall, started=started, ended=None)
     changes.set_status(state, job, state="running" if job.tally.counts["running"] else "waiting")
     changes.note(state, job, "retried", "" if by else "it has --retries left", by)
@@ -113,6 +118,11 @@ def check_blockers(job: Job, outcomes: events.Outcomes) -> None:
     for number in job.blockers:
         if outcomes.get(number, "success") != "success":
             raise BadInput(f"{job.id} cannot run: {_failed_dependency(number, outcomes[number]).text}")
+
+
+def _kill(state: State, job: Job, now: bool) -> None:
+    for allocation in _allocations_in_use(job):
+        state.order(allocation.machine, Kill(allocation.number, job.number, now))
 
 
 def _allocations_in_use(job: Job) -> dict[Allocation, None]:

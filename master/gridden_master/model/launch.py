@@ -72,24 +72,24 @@ def _launch(state: State, job: Job, part_number: int) -> Launch:
             stdin_data=job.kind.standard_input(state),
             time_limit_s=job.time_limit_s(part),
             grace_s=spec.grace_s,
+            shell=spec.shell,
+            rlimits=spec.rlimits,
+            live_input=("gone" if job.status.retry_token else "coming") if spec.live_input else None,
         )
     return job.launches[part_number]
 
 
 def _grant(allocation: Allocation) -> Grant:
-    names = {gpu.id: gpu.cuda_name for gpu in allocation.machine.beat.gpus}
-    cards = dict.fromkeys(ids(allocation, "GPU"))
+    kind = allocation.offer.job.kind
     variables = {
         "GRIDDEN_MACHINE": allocation.machine.name,
         "GRIDDEN_CPUS": f"{round(total(allocation.resources, 'CPU') / CORE, 3):g}",
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "CUDA_VISIBLE_DEVICES": ",".join(names.get(id_) or id_ for id_ in cards),
     }
     for number, port in enumerate(ids(allocation, "PORT")):
         variables.setdefault("PORT", port)
         variables[f"PORT{number}"] = port
     return Grant(
-        allocation.resources, _pack(variables) + allocation.offer.job.kind.rank_variables(allocation)
+        allocation.resources, _pack(variables) + kind.rank_variables(allocation), kind.gang_gpus(allocation)
     )
 
 

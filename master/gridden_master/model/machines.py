@@ -1,13 +1,14 @@
 """A machine's life: described, drained, away, lost, removed; and what the algorithm is told of it."""
 
 from gridden_core import protocol
+from gridden_core.cards import Card
 from gridden_core.errors import BadInput, NotFound, hint
-from gridden_core.orders import Description, Dismiss, Running
+from gridden_core.orders import Description, Dismiss, Drain, Running
 from gridden_core.protocol import Host
 from gridden_core.units import format_time, plural
 from gridden_master.model import allocations, attempts, changes, events, offers
 from gridden_master.model.records import MachineRecord
-from gridden_master.model.state import AllocationPhase, AttemptPhase, Machine, State
+from gridden_master.model.state import WHOLE_MACHINE, AllocationPhase, AttemptPhase, Machine, State
 
 LOAD_EVERY_S = 30
 
@@ -39,6 +40,11 @@ def condition(state: State, machine: Machine) -> tuple[str, str]:
     if _is_draining(machine):
         left = f"{plural(count, 'task')} left" if (count := task_count(machine)) else "no task is left"
         upgrade = "its runner is of an earlier release, and gives way after its last task; "
+        left += (
+            "; its cards can be reset"
+            if machine.record.description.cards_resting and machine.record.draining
+            else ""
+        )
         return "draining", (upgrade if machine.record.description.upgrading else "") + left
     return "ready", ""
 
@@ -106,9 +112,22 @@ def set_survivors(state: State, machine: Machine, survivors: tuple[Running, ...]
 def drain(state: State, event: events.Drained) -> None:
     machine = state.machines[event.machine]
     changes.set_machine(state, machine, draining=event.draining)
-    if not event.draining:
-        machine.aside = None
+    state.order(machine, Drain(event.draining, resumed=not event.draining))
     refresh(state, machine)
+
+
+def apply_complaints(state: State, machine: Machine) -> None:
+    """One is enough to set a card aside. A machine takes those of several owners."""
+    before, machine.aside = machine.aside, {}
+    for card, jobs in machine.complaints.items():
+        if len({scores.owner for scores in jobs}) > (card == WHOLE_MACHINE):
+            where = "here, and not elsewhere" if card == WHOLE_MACHINE else "on it, and not on its twin"
+            machine.aside[card] = (
+                f"set aside: tasks of {', '.join(list(jobs.values())[:5])} failed at once {where}"
+            )
+    if machine.aside.keys() != before.keys():
+        _apply_description(state, machine)
+        refresh(state, machine)
 
 
 def disconnect(state: State, machine: Machine) -> None:
@@ -143,9 +162,8 @@ def tell_steps(state: State, machine: Machine) -> None:
             job.kind.machine_changed(state, machine.name)
 
 
-def remove(state: State, event: events.MachineRemoved) -> None:
-    machine = state.machines[event.machine]
-    if (count := task_count(machine)) and not (machine.lost or event.force):
+def check_removable(machine: Machine, force: bool) -> None:
+    if (count := task_count(machine)) and not (machine.lost or force):
         tasks = plural(count, "task")
         if machine.session:
             raise BadInput(f"{machine.name} still runs {tasks}; drain it and wait, or add --force")
@@ -153,6 +171,11 @@ def remove(state: State, event: events.MachineRemoved) -> None:
             f"{machine.name} is not heard, and may still run {tasks}, which a retry would run beside; "
             "wait until its tasks count as lost, or add --force if you know that it is off"
         )
+
+
+def remove(state: State, event: events.MachineRemoved) -> None:
+    machine = state.machines[event.machine]
+    check_removable(machine, event.force)
     state.order(machine, Dismiss(dismissal(machine.name)))
     lose(state, machine, f"{machine.name} was removed", for_good=True)
     state.sessions.pop(machine.name, None)
@@ -168,13 +191,14 @@ def dismissal(name: str) -> str:
 
 
 def _is_draining(machine: Machine) -> bool:
-    return machine.record.draining or machine.record.description.upgrading
+    description = machine.record.description
+    return machine.record.draining or description.upgrading or description.cards_resting
 
 
 def _sickness(machine: Machine) -> str:
     if machine.stale:
         return f"stopping {plural(len(machine.stale), 'task')} that had been given up as lost"
-    return machine.record.description.sick or (machine.aside.reason if machine.aside else "")
+    return machine.record.description.sick or machine.aside.get(WHOLE_MACHINE, "")
 
 
 def _forget_label(state: State, machine: Machine) -> None:
@@ -192,7 +216,10 @@ def _apply_description(state: State, machine: Machine) -> None:
     host.group, host.roles, host.switchable = description.group, description.roles, description.switchable
     host.envhard, host.envsoft = description.envhard, description.envsoft
     host.workable = not _is_draining(machine)
-    host.pool.resize(description.resources)
+    host.pool.resize(it for it in description.resources if it[0] != "GPU" or it[1] not in machine.aside)
+    model = description.envhard.get("gpu", "")
+    declared = [Card(id_, model, None, False) for kind, id_, _ in description.resources if kind == "GPU"]
+    host.cards = {card.id: card for card in declared + description.cards}
     state.effects.calls.append(protocol.set_machine(host))
     allocations.tell_resources(state, machine)
     state.agenda.add(state.ingress)

@@ -19,13 +19,18 @@ def begin_round(state: State, event: events.Round) -> None:
     changed = state.changed_queues
     for job in {queue.job: None for queue in changed if queue.job and queue.job.kind.max_running()}:
         changed |= dict.fromkeys(job.queues.values())
-    new = [offer for queue in list(changed) for offer in _refresh(state, queue)]
+    choices: steering.Choices = {}
+    new = [offer for queue in list(changed) for offer in _refresh(state, queue, choices)]
     # Which machine is best for a steered queue changes with every other queue's placements.
     state.changed_queues = {queue: None for queue in changed if queue.steered and queue.size}
     if event.fresh:
         _tell_everything(state)
     else:
-        state.effects.calls += [protocol.submit_job(offer.terms) for offer in sorted(new, key=_age)]
+        # A steered job is offered anew for each change of machines, and must not lose its age by that.
+        state.effects.calls += [
+            protocol.submit_job(it.terms, it.since if it.queue.steered else None)
+            for it in sorted(new, key=_age)
+        ]
 
 
 def place(state: State, event: events.Placed) -> list[str]:
@@ -76,7 +81,7 @@ def make(state: State, job: Job, queue: Queue, terms: protocol.Offer | None = No
     return Offer(terms, job, queue, since)
 
 
-def _refresh(state: State, queue: Queue) -> list[Offer]:
+def _refresh(state: State, queue: Queue, choices: steering.Choices) -> list[Offer]:
     """Withdraw the offers that the queue no longer needs, and return new ones."""
     wanted = _wanted(state, queue)
     queue.freed = 0
@@ -85,7 +90,7 @@ def _refresh(state: State, queue: Queue) -> list[Offer]:
             _refresh_unasked(state, queue, wanted)
             return []
         if queue.steered:
-            return _refresh_steered(state, queue, first)
+            return _refresh_steered(state, queue, first, choices)
     for offer in list(queue.offers):
         if wanted[offer.job] > 0:
             wanted[offer.job] -= 1
@@ -106,10 +111,10 @@ def _wanted(state: State, queue: Queue) -> Counter[Job]:
     return Counter(state.jobs[number] for number in first if number not in placed)
 
 
-def _refresh_steered(state: State, queue: Queue, job: Job) -> list[Offer]:
+def _refresh_steered(state: State, queue: Queue, job: Job, choices: steering.Choices) -> list[Offer]:
     """It has one offer at a time, which names its machines."""
     current = next((offer for offer in queue.offers if offer.job is job), None)
-    terms = steering.pin(state, job.kind.terms(state, queue), current.terms if current else None)
+    terms = steering.pin(state, job.kind.terms(state, queue), current.terms if current else None, choices)
     for offer in list(queue.offers):
         if offer.terms is not terms:
             withdraw(state, offer)

@@ -28,6 +28,12 @@ class Grid:
         self.steps[record.name] = step
         return step
 
+    def awaits(self, job: int) -> bool:
+        """Whether a command that attaches would look at this job."""
+        record = self.record
+        is_program = record.job == job and (record.post is not None or not self.rows)
+        return is_program or any(step.job == job and not step.seen for step in record.steps)
+
     def summary(self) -> bytes:
         """What the post-processing program reads."""
         last = next(reversed(self.steps.values()), None)

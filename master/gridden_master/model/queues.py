@@ -8,14 +8,24 @@ from gridden_master.model.state import Job, Queue, State, Task
 FLOOD = 64  # like jobs. With more, they are streamed like an array's tasks, even while others wait
 SHORT_S = 0.1  # if they take less than this: for longer ones a placement each costs nothing worth saving
 GATHER_S = 0.01  # how long a flood's jobs wait for company, so that they go to their machines together
+NOWHERE = frozenset[str]()
 
 
-def own(job: Job, key: Hashable, part: int = 0, node: str | None = None) -> Queue:
-    return job.queues.get(key) or job.queues.setdefault(key, Queue(key, job, part, node))
+def own(
+    job: Job, key: Hashable, part: int = 0, node: str | None = None, avoid: frozenset[str] = NOWHERE
+) -> Queue:
+    key = (key, avoid) if avoid else key
+    return job.queues.get(key) or job.queues.setdefault(key, Queue(key, job, part, node, avoid))
 
 
-def shared(state: State, key: Hashable) -> Queue:
-    return state.shared_queues.get(key) or state.shared_queues.setdefault(key, Queue(key, None))
+def shared(state: State, key: Hashable, avoid: frozenset[str] = NOWHERE) -> Queue:
+    key = (key, avoid) if avoid else key
+    return state.shared_queues.get(key) or state.shared_queues.setdefault(key, Queue(key, None, avoid=avoid))
+
+
+def avoided_by(job: Job, index: int) -> frozenset[str]:
+    task = job.tasks.get(index)
+    return task.avoid if task else NOWHERE
 
 
 def is_quick(queue: Queue) -> bool:
@@ -28,7 +38,7 @@ def is_flood(queue: Queue) -> bool:
 
 def add(state: State, job: Job, index: int) -> None:
     entry = job.number, index
-    for queue in job.kind.queues_of(state, index):
+    for queue in job.kind.best_queues_of(state, index):
         if entry not in queue.entries:
             is_busy = queue.entries or len(queue.allocations) > len(queue.idle)
             queue.entries.add(entry)
@@ -49,6 +59,9 @@ def remove(state: State, job: Job, index: int) -> None:
 
 
 def review_task(state: State, task: Task) -> None:
+    if task.avoid and state.now >= task.avoid_until and task.job.tasks.get(task.index) is task:
+        remove(state, task.job, task.index)
+        task.avoid = NOWHERE
     if task.job.listed and holds.is_ready(state, task):
         add(state, task.job, task.index)
 

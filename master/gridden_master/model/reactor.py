@@ -19,7 +19,7 @@ from gridden_master.model import (
     streaming,
     submission,
 )
-from gridden_master.model.state import Allocation, Effects, Ingress, Job, Machine, Queue, State, Task
+from gridden_master.model.state import Allocation, Effects, Ingress, Job, Machine, Queue, Scores, State, Task
 
 WATCH_EVERY_S = 0.5
 
@@ -48,6 +48,12 @@ def _advance_clock(state: State, event: events.Clock) -> None:
         envsoft.look_for_better_machines(state)
 
 
+def _drain(state: State, event: events.Drained) -> None:
+    if not event.draining:
+        blame.forgive(state, state.machines[event.machine])
+    machines.drain(state, event)
+
+
 _HANDLERS: dict[type[events.Event], Callable[[State, Any], object]] = {
     events.Loaded: recovery.load,
     events.Restored: recovery.restore,
@@ -58,7 +64,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], object]] = {
     events.Reported: sessions.receive,
     events.TurnedAway: sessions.turn_away,
     events.Undelivered: sessions.undelivered,
-    events.OutputWanted: sessions.pass_on,
+    events.PassedOn: sessions.pass_on,
     events.Submitted: submission.submit,
     events.Stopped: jobs.stop_by_user,
     events.Updated: jobs.update,
@@ -72,7 +78,7 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], object]] = {
     events.OutcomeSeen: grids.seen,
     events.GridEnded: grids.end,
     events.GridRemoved: grids.remove,
-    events.Drained: machines.drain,
+    events.Drained: _drain,
     events.MachineRemoved: machines.remove,
     events.KeysSet: sessions.set_keys,
 }
@@ -81,6 +87,7 @@ _REVIEWS: dict[type, Callable[[State, Any], None]] = {
     Allocation: streaming.review_allocation,
     Task: queues.review_task,
     Job: jobs.review,
+    Scores: blame.judge,
     Machine: envsoft.review_machine,
     Queue: streaming.review_queue,
     Ingress: routes.publish,

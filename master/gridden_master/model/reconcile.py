@@ -52,7 +52,10 @@ def _still_runs(state: State, attempt: Attempt) -> None:
     """Repeat the orders that it may have missed."""
     job, allocation = attempt.task.job, attempt.allocation
     if attempt.phase is AttemptPhase.STOPPING:
-        state.order(allocation.machine, Kill(allocation.number, job.number))
+        state.order(
+            allocation.machine,
+            Kill(allocation.number, job.number, bool(job.status.stop and job.status.stop.now)),
+        )
     elif attempt.phase is not AttemptPhase.RUNNING:
         attempts.run(state, attempt)
     if (limit_s := job.status.time_limit_s) is not None:

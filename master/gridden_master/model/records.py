@@ -8,7 +8,7 @@ from msgspec import Struct
 from gridden_core.grid import Row, Rules, Subjob
 from gridden_core.jobs import JobSpec
 from gridden_core.orders import Description, Running
-from gridden_core.records import KeyInfo, Span
+from gridden_core.records import KeyInfo, LastLines, Span
 from gridden_core.resources import Triple
 
 StopCause = Literal["user", "dependency", "max_failures", "gang", "grid"]
@@ -46,6 +46,7 @@ class Stop(Struct, frozen=True):
     text: str
     by: str | None = None
     time: float = 0  # set when it takes effect
+    now: bool = False  # with no grace
 
     @property
     def job_state(self) -> str:
@@ -68,6 +69,8 @@ class Facts(Struct, frozen=True):
     after: list[int]
     grid: str | None = None
     step: str | None = None  # None for a grid's pre- or post-processing program
+    gpu_model: str = ""  # of its first part
+    gpu_mem_mib: int = 0
 
 
 class Status(Struct, frozen=True):
@@ -88,6 +91,7 @@ class Status(Struct, frozen=True):
     gang_attempts: int = 0
     gang_failures: int = 0
     events: int = 0
+    first_started: float | None = None  # if `started` is that of a later round
 
 
 class Tally(Struct):
@@ -125,6 +129,7 @@ class EndedAttempt(Struct, frozen=True, gc=False):
     peak_mem_mb: float | None
     output: Span | None
     stop: Stop | None
+    last_lines: LastLines | None = None
 
 
 class JobNote(Struct, frozen=True):

@@ -11,7 +11,9 @@ from gridden_core.orders import (
     Beat,
     Challenge,
     Description,
+    Drain,
     Goodbye,
+    HeldBack,
     Holdings,
     Key,
     Lease,
@@ -93,7 +95,7 @@ def undelivered(state: State, event: events.Undelivered) -> None:
             _take_back(state, machine, keys)
 
 
-def pass_on(state: State, event: events.OutputWanted) -> None:
+def pass_on(state: State, event: events.PassedOn) -> None:
     for machine in [state.machines[event.machine]] if event.machine else state.machines.values():
         state.order(machine, event.order)
 
@@ -153,6 +155,7 @@ def _open(state: State, name: str, session: Session, reports: Sequence[Report]) 
                 restored=False,
                 lost_after_s=state.lost_after_s,
             )
+            state.order(machine, Drain(machine.record.draining))
             state.agenda.add(state.ingress)
             return machine
     raise BadInput("a session must open with the machine's description and holdings")
@@ -169,6 +172,9 @@ def _take(state: State, machine: Machine, reports: Sequence[Report]) -> None:
                 reconcile.unknown_ended(state, machine, report.key)
         elif isinstance(report, Returned):
             _take_back(state, machine, report.keys)
+        elif isinstance(report, HeldBack):
+            for attempt in filter(None, (attempts.find(machine, key) for key in report.keys)):
+                attempts.hold_back(state, attempt, report.reason[:500])
         elif isinstance(report, Beat):
             _beat(state, machine, report)
         elif isinstance(report, Description):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
@@ -50,7 +49,7 @@ class Environment:
 
 @dataclass(eq=False, slots=True)
 class Job:
-    RANK: ClassVar[int] = 1
+    RANK: ClassVar[int] = 2
 
     number: int
     facts: Facts
@@ -81,7 +80,7 @@ class Job:
 
 @dataclass(eq=False, slots=True)
 class Task:
-    RANK: ClassVar[int] = 1
+    RANK: ClassVar[int] = 2
 
     job: Job
     index: int
@@ -92,12 +91,15 @@ class Task:
     attempt: Attempt | None = None  # the one that has not ended
     machine: str | None = None  # of its latest attempt
     outcome: Outcome | None = None  # once it has ended
-    note: str = ""  # why it ended, if not by an attempt
+    note: str = ""  # why it is held back; or why it ended, if not by an attempt
     rest_until: float = 0
+    avoid: frozenset[str] = frozenset()  # machines on which it has failed
+    avoid_until: float = 0
 
 
 class AttemptPhase(StrEnum):
     QUEUED = auto()  # sent to the runner, behind another
+    HELD_BACK = auto()  # it is next, but the runner lacks something to start it
     RUNNING = auto()
     STOPPING = auto()
     MISSING = auto()  # its machine is lost; it goes on if that returns before it is replaced
@@ -135,7 +137,7 @@ class AllocationPhase(StrEnum):
 class Allocation:
     """Booked resources on a machine, in which the tasks of a queue run one after the other."""
 
-    RANK: ClassVar[int] = 0
+    RANK: ClassVar[int] = 1
 
     number: int
     offer: Offer
@@ -168,12 +170,13 @@ class Allocation:
 class Queue:
     """Ready tasks that the algorithm cannot tell apart: some of one job's, or those of like one-task jobs."""
 
-    RANK: ClassVar[int] = 3
+    RANK: ClassVar[int] = 4
 
     key: Hashable
     job: Job | None  # None if it is shared
     part: int = 0
     node: str | None = None  # the machine that a step's subjobs need
+    avoid: frozenset[str] = frozenset()  # its tasks have failed on these machines
     entries: SortedList = field(default_factory=SortedList)  # job numbers and indexes
     unlisted: int = 0  # an array's further tasks, which are listed a page at a time
     arrivals: int = 0  # since it was last at rest
@@ -215,27 +218,40 @@ class Session:
     sent: int = 0  # counted by whoever sends the orders
 
 
+Place = tuple[str, str]  # a machine's name, and one of its cards or WHOLE_MACHINE
+WHOLE_MACHINE = ""
+
+
 @dataclass(slots=True)
+class Score:
+    successes: int = 0
+    failures: int = 0  # quick ones
+    streak: int = 0  # of those, since the last success
+    relapses: int = 0
+
+    def count(self, succeeded: bool) -> None:
+        self.successes += succeeded
+        self.failures += not succeeded
+        self.streak = 0 if succeeded else self.streak + 1
+
+
+@dataclass(eq=False, slots=True)
 class Scores:
-    """How an array's tasks have done, by machine."""
+    """How the tasks of one family have done in each place."""
 
-    successes: Counter[str] = field(default_factory=Counter)
-    failures: Counter[str] = field(default_factory=Counter)  # quick ones
-    relapses: Counter[str] = field(default_factory=Counter)
-    changed: bool = False
+    RANK: ClassVar[int] = 0
 
-
-@dataclass(slots=True)
-class Aside:
-    job: int
-    scores: Scores
-    until: float
-    reason: str
+    family: Hashable  # a job's number, or what separate jobs have in common
+    owner: str
+    heard: float
+    latest: Allocation | None = None  # of the last result
+    at: dict[Place, Score] = field(default_factory=dict)
+    avoided: dict[Place, float] = field(default_factory=dict)  # until when
 
 
 @dataclass(eq=False, slots=True)
 class Machine:
-    RANK: ClassVar[int] = 2
+    RANK: ClassVar[int] = 3
 
     record: MachineRecord
     host: Host
@@ -248,7 +264,10 @@ class Machine:
     switching: dict[Allocation, None] = field(default_factory=dict)
     switch_ordered: bool = False
     stale: set[Key] = field(default_factory=set)  # attempts that were given up as lost, yet still run
-    aside: Aside | None = None
+    complaints: dict[str, dict[Scores, str]] = field(
+        default_factory=dict
+    )  # by card: whose tasks fail, and a job
+    aside: dict[str, str] = field(default_factory=dict)  # by card: why it is taken from everybody
     told_load: float = float("-inf")
     routes: list[Route] | None = None  # as last sent
 
@@ -259,7 +278,7 @@ class Machine:
 
 @dataclass(eq=False, slots=True)
 class Ingress:
-    RANK: ClassVar[int] = 4
+    RANK: ClassVar[int] = 5
 
     jobs: dict[Job, None] = field(default_factory=dict)  # those that have a domain
 
@@ -298,6 +317,7 @@ class State:
     environments: WeakValueDictionary[bytes, Environment] = field(default_factory=WeakValueDictionary)
     shared_queues: dict[Hashable, Queue] = field(default_factory=dict)
     idle: dict[Allocation, None] = field(default_factory=dict)
+    scores: dict[Hashable, Scores] = field(default_factory=dict)  # by family
     ingress: Ingress = field(default_factory=Ingress)
     grids: dict[str, Grid] = field(default_factory=dict)
     keys: dict[str, KeyInfo] = field(default_factory=dict)  # by public key

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from gridden_master.model import allocations, attempts, holds, launch, queues
+from gridden_master.model import allocations, attempts, avoidance, holds, launch, queues
 from gridden_master.model.state import Allocation, AttemptPhase, Queue, State
 from gridden_master.model.state import AllocationPhase as Phase
 
@@ -18,7 +18,9 @@ _FED = (Phase.READY, Phase.OPEN, Phase.STALLED)
 def review_allocation(state: State, allocation: Allocation) -> None:
     if allocation.phase in _FED:
         host = allocation.machine.host
-        if host.usable and not host.pool.overdrawn(allocation.resources):
+        if host.usable and not (
+            host.pool.overdrawn(allocation.resources) or avoidance.is_avoided(state, allocation)
+        ):
             allocation.offer.job.kind.feed(state, allocation)
         else:
             allocations.close(state, allocation)
@@ -44,8 +46,10 @@ def review_queue(state: State, queue: Queue) -> None:
     if queue.size or queue.offers or (queue.job and queue.job.kind.max_running()):
         state.changed_queues[queue] = None
         state.effects.wants_round |= _needs_round(queue)
-    elif not queue.allocations and state.shared_queues.get(queue.key) is queue:
-        del state.shared_queues[queue.key]
+    if not (queue.size or queue.offers or queue.allocations) and (queue.avoid or not queue.job):
+        siblings = queue.job.queues if queue.job else state.shared_queues
+        if siblings.get(queue.key) is queue:
+            del siblings[queue.key]
 
 
 def release_idle(state: State) -> None:
@@ -54,13 +58,15 @@ def release_idle(state: State) -> None:
 
 
 def others_wait(state: State, queue: Queue) -> bool:
-    """Whether any task is on offer, or is about to be, that is neither of this queue nor of its job."""
-    own = queue.job.queues.values() if queue.job else [queue]
+    """Whether any task is on offer, or is about to be, that is not one of this queue's or their equals in its job."""
+    own = (
+        {it for it in queue.job.queues.values() if it.avoid == queue.avoid} | {queue}
+        if queue.job
+        else {queue}
+    )
     if len(state.offers) > sum(len(its.offers) for its in own):
         return True
-    return any(
-        it.size and it is not queue and not (it.job and it.job is queue.job) for it in state.changed_queues
-    )
+    return any(it.size and it not in own for it in state.changed_queues)
 
 
 def run_one(state: State, allocation: Allocation) -> None:

@@ -62,6 +62,8 @@ def create(
         after=spec.after,
         grid=grid,
         step=step,
+        gpu_model=first.gpu_model,
+        gpu_mem_mib=first.gpu_mem_mib,
     )
     tally = Tally(dict.fromkeys(STATES, 0) | {"waiting": indexes.size(kinds.task_ranges(spec))})
     summary = Summary(facts, Status(spec.nice, spec.max_running, spec.max_failures), tally)

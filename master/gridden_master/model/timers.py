@@ -5,7 +5,7 @@ import itertools
 from collections import OrderedDict
 from typing import ClassVar, Protocol
 
-RANKS = 5
+RANKS = 6
 
 
 class Subject(Protocol):

@@ -19,6 +19,7 @@ from gridden_master.store import lines, retention, rows, schema, writing
 from gridden_master.store.archive import Archive
 from gridden_master.store.database import Damaged, Database, Unwritable, check, copy
 from gridden_master.store.history import History
+from gridden_master.store.saved_output import SavedOutput
 from gridden_master.store.schema import FORMAT
 
 __all__ = ["FILE", "FORMAT", "Damaged", "Store", "Unwritable", "check", "copy", "counters", "create"]
@@ -66,7 +67,8 @@ class Store:
 
             log.info("migrating %s from format %d to %d", path, found, FORMAT)
             migrations.migrate(db)
-        self.history, self.archive = History(db), Archive(db)
+        self.history, self.archive, self.saved_output = History(db), Archive(db), SavedOutput(db)
+        self._kept: tuple[Ranges, int] | None = None
 
     def save(self, writes: Iterable[object]) -> None:
         writing.save(self._db, writes)
@@ -76,6 +78,7 @@ class Store:
 
     def rollback(self) -> None:
         self._db.rollback()
+        self._kept = None
         self.archive.forget()
 
     def close(self) -> None:
@@ -142,18 +145,43 @@ class Store:
     def expire(self, ended_before: float, now: float, limit: int) -> int:
         """Returns how many jobs went."""
         if numbers := retention.expire(self._db, ended_before, now, limit):
-            self.set("last_expired", max(*numbers, self.get("last_expired") or 0))
-            self.archive.forget()
+            self._note_gone(max(numbers))
         return len(numbers)
+
+    def delete(self, job: int, now: float) -> None:
+        """One that has ended."""
+        retention.delete(self._db, job)
+        self._db.run("REPLACE INTO removed VALUES ('job', ?, ?)", str(job), now)
+        self._note_gone(job)
 
     def collect_garbage(self, limit: int) -> bool:
         return retention.collect_garbage(self._db, limit)
 
-    def kept(self) -> tuple[Ranges, int]:
-        """The jobs that are left among those up to the newest that has expired, and that one's number."""
-        newest = self.get("last_expired") or 0
-        numbers = self._db.stream("SELECT number FROM jobs WHERE number <= ? ORDER BY number", newest)
-        return indexes.compress(number for (number,) in numbers), newest
+    def kept(self, restored_since: float) -> tuple[Ranges, int]:
+        """The jobs that are left among those up to the newest that has gone, and that one's number.
+
+        The jobs that a late restore has forgotten count as left, since their tasks may still run.
+        """
+        if self._kept is None:
+            newest = self.get("last_expired") or 0
+            ranges, first = [], 0
+            for low, high in [*self._forgotten(restored_since), (newest + 1, newest + 1)]:
+                query = "SELECT number FROM jobs WHERE number >= ? AND number < ? ORDER BY number"
+                ranges += indexes.compress(
+                    it for (it,) in self._db.stream(query, first, min(low, newest + 1))
+                )
+                ranges += [(low, high, 1)] if low <= newest else []
+                first = high + 1
+            self._kept = ranges, newest
+        return self._kept
+
+    def _forgotten(self, since: float) -> list[tuple[int, int]]:
+        return self._db.rows("SELECT first_job, last_job FROM restores WHERE time > ? ORDER BY 1", since)
+
+    def _note_gone(self, job: int) -> None:
+        self.set("last_expired", max(job, self.get("last_expired") or 0))
+        self.archive.forget()
+        self._kept = None
 
     def was_removed(self, kind: str, name: str) -> bool:
         return bool(self._db.value("SELECT 1 FROM removed WHERE kind = ? AND name = ?", kind, name))

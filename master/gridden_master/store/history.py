@@ -9,7 +9,7 @@ from gridden_core.jobs import ENDED, JobSpec
 from gridden_master.model.records import EndedAttempt, JobNote, LiveAttempt, StoredJob, StoredTask, Summary
 from gridden_master.store import rows
 from gridden_master.store.database import Damaged, Database
-from gridden_master.store.schema import state_is
+from gridden_master.store.schema import RETRIED, state_is
 
 _SUMMARIES = "SELECT facts, progress FROM jobs JOIN specs ON job = number"
 _TASK = "tasks.idx, state, round, attempts, failures, result, note, machine, live"
@@ -102,6 +102,11 @@ class History:
         query = f"SELECT {_TASK}, record FROM tasks {index} {_WITH_LAST} WHERE {where} ORDER BY tasks.idx LIMIT ?5"
         return [_task(*row) for row in self._db.rows(query, job, start, state, round_, limit)]
 
+    def retried(self, job: int, start: int, limit: int) -> list[int]:
+        """The indexes of those that have had, or are to have, several attempts."""
+        query = f"SELECT idx FROM tasks INDEXED BY tasks_retried WHERE job = ? AND idx >= ? AND {RETRIED}"
+        return self._db.column(f"{query} ORDER BY idx LIMIT ?", job, start, limit)
+
     def tasks_at(self, job: int, indexes: Iterable[int]) -> list[StoredTask]:
         query = f"SELECT {_TASK}, record FROM tasks {_WITH_LAST} WHERE tasks.job = ? AND tasks.idx {_AMONG}"
         return [_task(*row) for row in self._db.rows(query, job, _json(indexes))]
@@ -123,6 +128,10 @@ class History:
             "SELECT record FROM attempts WHERE job = ? AND idx BETWEEN ? AND ? ORDER BY idx, number LIMIT ?"
         )
         return list(map(rows.attempt, self._db.column(query, job, first, last, limit)))
+
+    def attempts_of(self, job: int, index: int, numbers: range) -> list[EndedAttempt]:
+        query = "SELECT record FROM attempts WHERE job = ? AND idx = ? AND number >= ? AND number < ? ORDER BY number"
+        return list(map(rows.attempt, self._db.column(query, job, index, numbers.start, numbers.stop)))
 
     def _open_tasks(self, job: int) -> list[StoredTask]:
         where = "job = ? AND state IN ('waiting', 'running') AND state != 'success'"

@@ -12,10 +12,12 @@ _ROWS = {
         "notes": "job, serial",
         "blockers": "job, after",
         "rosters": "job",
+        "saved_output": "job, machine, file, start",
     },
     "upload": {"lines": "upload, first"},
     "grid": {"subjobs": "grid, step, idx", "grid_rows": "grid"},
 }
+_WEIGHTS = {"saved_output": 100}  # one of its rows takes as long to delete as so many others
 
 
 def expire(db: Database, ended_before: float, now: float, limit: int) -> list[int]:
@@ -25,18 +27,20 @@ def expire(db: Database, ended_before: float, now: float, limit: int) -> list[in
     )
     numbers = db.column(f"{query} ORDER BY ended LIMIT ?", ended_before, limit)
     for number in numbers:
-        digest = db.value("SELECT environment FROM specs WHERE job = ?", number)
-        db.run("DELETE FROM jobs WHERE number = ?", number)
-        db.run("DELETE FROM specs WHERE job = ?", number)
-        db.run(
-            "DELETE FROM environments WHERE digest = ?1 AND NOT EXISTS (SELECT 1 FROM specs WHERE environment = ?1)",
-            digest,
-        )
-        db.run("INSERT INTO garbage VALUES ('job', ?)", number)
-        _discard_uploads(db, "job = ?", number)
+        delete(db, number)
     _discard_uploads(db, "job IS NULL AND added < ?", now - _UNCLAIMED_S)
     db.run("DELETE FROM removed WHERE time < ?", min(ended_before, now - _UNCLAIMED_S))
     return numbers
+
+
+def delete(db: Database, job: int) -> None:
+    digest = db.value("SELECT environment FROM specs WHERE job = ?", job)
+    db.run("DELETE FROM jobs WHERE number = ?", job)
+    db.run("DELETE FROM specs WHERE job = ?", job)
+    unused = "NOT EXISTS (SELECT 1 FROM specs WHERE environment = ?1)"
+    db.run(f"DELETE FROM environments WHERE digest = ?1 AND {unused}", digest)
+    db.run("INSERT INTO garbage VALUES ('job', ?)", job)
+    _discard_uploads(db, "job = ?", job)
 
 
 def collect_garbage(db: Database, limit: int) -> bool:
@@ -45,7 +49,10 @@ def collect_garbage(db: Database, limit: int) -> bool:
     for kind, number in garbage:
         for table, key in _ROWS[kind].items():
             some = f"SELECT {key} FROM {table} WHERE {key.partition(',')[0]} = ? LIMIT ?"
-            limit -= db.run(f"DELETE FROM {table} WHERE ({key}) IN ({some})", number, limit)
+            weight = _WEIGHTS.get(table, 1)
+            limit -= weight * db.run(
+                f"DELETE FROM {table} WHERE ({key}) IN ({some})", number, -(-limit // weight)
+            )
             if limit <= 0:
                 return True
         db.run("DELETE FROM garbage WHERE kind = ? AND number = ?", kind, number)

@@ -32,6 +32,7 @@ class StopRow(Row):
     text: str
     by: str | None
     time: float = 0
+    now: bool = False
 
 
 class FactsRow(Row):
@@ -48,6 +49,8 @@ class FactsRow(Row):
     after: list[int]
     grid: str | None
     step: str | None
+    gpu_model: str = ""
+    gpu_mem_mib: int = 0
 
 
 class StatusRow(Row):
@@ -66,6 +69,7 @@ class StatusRow(Row):
     gang_attempts: int
     gang_failures: int
     events: int
+    first_started: float | None = None
 
 
 class TallyRow(Row):
@@ -103,6 +107,11 @@ class LiveAttemptRow(Row):
     stop: StopRow | None
 
 
+class LastLinesRow(Row):
+    stdout: str
+    stderr: str
+
+
 class AttemptRow(Row):
     job: int
     index: int
@@ -118,6 +127,7 @@ class AttemptRow(Row):
     peak_mem_mb: float | None
     output: tuple[int, int, int | None] | None
     stop: StopRow | None
+    last_lines: LastLinesRow | None = None
 
 
 class MachineRow(Row):
@@ -178,7 +188,7 @@ def attempt(data: bytes) -> EndedAttempt:
 
 
 def stop_row(stop: Stop | None) -> StopRow | None:
-    return StopRow(stop.cause, stop.text, stop.by, stop.time) if stop else None
+    return StopRow(stop.cause, stop.text, stop.by, stop.time, stop.now) if stop else None
 
 
 def digest(environment: bytes) -> bytes:

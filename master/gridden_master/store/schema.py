@@ -2,6 +2,8 @@
 
 FORMAT = 2
 
+RETRIED = "(attempts > 1 OR failures > 0 OR round > 0)"  # of a task
+
 TABLES = {
     "settings": "(name TEXT PRIMARY KEY, value) WITHOUT ROWID",
     "keys": "(public_key TEXT PRIMARY KEY, name TEXT, role TEXT, added REAL) WITHOUT ROWID",
@@ -22,6 +24,9 @@ TABLES = {
         result TEXT, note TEXT, machine TEXT, live BLOB, PRIMARY KEY (job, idx)
     ) WITHOUT ROWID""",
     "attempts": "(job INTEGER, idx INTEGER, number INTEGER, record BLOB, PRIMARY KEY (job, idx, number)) WITHOUT ROWID",
+    "saved_output": """(
+        job INTEGER, machine TEXT, file TEXT, start INTEGER, data BLOB, PRIMARY KEY (job, machine, file, start)
+    )""",
     "grids": "(name TEXT PRIMARY KEY, record BLOB) WITHOUT ROWID",
     "grid_rows": "(grid INTEGER PRIMARY KEY, rows BLOB)",
     "subjobs": "(grid INTEGER, step TEXT, idx INTEGER, record BLOB, PRIMARY KEY (grid, step, idx)) WITHOUT ROWID",
@@ -38,6 +43,7 @@ INDEXES = {
     "specs_by_environment": "specs (environment)",
     "uploads_by_job": "uploads (job)",
     "tasks_by_state": "tasks (job, state, idx, round, result, machine) WHERE state != 'success'",
+    "tasks_retried": f"tasks (job, idx) WHERE {RETRIED}",
 }
 
 STATEMENTS = [

@@ -2,11 +2,11 @@
 
 from itertools import islice
 
-from gridden_core import indexes
+from gridden_core import indexes, limits
 from gridden_core.jobs import job_id
-from gridden_core.records import JobInfo, TaskInfo, Usage
+from gridden_core.records import AttemptInfo, JobInfo, TaskInfo, Usage
 from gridden_master.model import kinds
-from gridden_master.model.records import StoredTask, Summary
+from gridden_master.model.records import EndedAttempt, StoredTask, Summary
 from gridden_master.model.state import Job
 from gridden_master.store import Store
 
@@ -26,7 +26,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         state=status.state,
         counts=tally.counts,
         submitted=facts.submitted,
-        started=status.started,
+        started=status.first_started or status.started,
         ended=status.ended,
         reason=status.stop.text if status.stop else "it is held since a restore" if held else "",
         kind=facts.kind,
@@ -35,8 +35,10 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         time_limit=facts.time_limit_s if status.time_limit_s is None else status.time_limit_s or None,
         max_running=status.max_running,
         after=list(map(job_id, facts.after)),
-        usage=Usage(tally.run_seconds, tally.cpu_seconds, tally.peak_mem_mb, gpu_percent),
+        usage=Usage(tally.run_seconds, tally.cpu_seconds, tally.peak_mem_mb or None, gpu_percent),
         held=held,
+        gpu_model=facts.gpu_model,
+        gpu_mem_mb=facts.gpu_mem_mib or None,
     )
 
 
@@ -56,10 +58,23 @@ def tasks(store: Store, job: Job | Summary, start: int, limit: int, state: str |
         else:
             more = list(islice(indexes.walk(ranges, start), limit))
         for index in more:
-            task = found.get(index) or found.setdefault(index, StoredTask(index, "stopped", round=-1))
-            if task.state in ("failed", "stopped") and task.round < status.round:
-                task.state, task.result, task.note = unstarted, "stopped" if status.stop else None, ""
+            _in_this_round(
+                job, found.get(index) or found.setdefault(index, StoredTask(index, "stopped", round=-1))
+            )
     return [found[index] for index in sorted(found)[:limit]]
+
+
+def retried_tasks(store: Store, job: Job | Summary, start: int, limit: int) -> list[StoredTask]:
+    number = job.facts.number
+    found = store.history.tasks_at(number, store.history.retried(number, start, limit))
+    return [_in_this_round(job, task) for task in sorted(found, key=lambda task: task.index)]
+
+
+def _in_this_round(job: Job | Summary, task: StoredTask) -> StoredTask:
+    if task.state in ("failed", "stopped") and task.round < job.status.round:
+        task.state, task.result = ("stopped", "stopped") if job.status.stop else ("waiting", None)
+        task.note = ""
+    return task
 
 
 def task_info(job: int, task: StoredTask, own: bool) -> TaskInfo:
@@ -73,8 +88,36 @@ def task_info(job: int, task: StoredTask, own: bool) -> TaskInfo:
         info.machine, info.resources, info.output = last.machine, last.resources, last.output
         info.started, info.ended = last.started, last.ended
         info.cpu_seconds, info.peak_mem_mb = last.cpu_seconds, last.peak_mem_mb
+        info.last_lines = last.last_lines if own else None
     info.message = message(task) if own else ""
     return info
+
+
+def attempts(
+    store: Store, job: int, task: StoredTask, own: bool, only: int | None = None
+) -> list[AttemptInfo]:
+    """Its latest ones, or the one with this number."""
+    live, latest = task.live, task.attempts + bool(task.live and task.live.started)
+    numbers = (
+        range(max(latest - limits.ATTEMPTS_LISTED, 0) + 1, latest + 1)
+        if only is None
+        else range(only, only + 1)
+    )
+    earlier = range(numbers.start, min(numbers.stop, task.attempts))
+    ended = store.history.attempts_of(job, task.index, earlier) if earlier else []
+    ended += [task.last] if task.last and task.attempts in numbers else []
+    infos = [_attempt_info(attempt, own) for attempt in ended]
+    if live and live.started and latest in numbers:
+        infos.append(AttemptInfo(latest, live.machine, live.resources, live.started))
+    return infos
+
+
+def _attempt_info(it: EndedAttempt, own: bool) -> AttemptInfo:
+    message, last_lines = (it.message, it.last_lines) if own else ("", None)
+    used = it.cpu_seconds, it.peak_mem_mb, it.output
+    return AttemptInfo(
+        it.number, it.machine, it.resources, it.started, it.ended, it.result, message, *used, last_lines
+    )
 
 
 def message(task: StoredTask) -> str:

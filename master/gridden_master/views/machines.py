@@ -6,14 +6,14 @@ from gridden_core import resources
 from gridden_core.jobs import job_id
 from gridden_core.records import Gpu, MachineInfo, Sample
 from gridden_core.resources import Amounts, Triple
-from gridden_master.model import launch, machines
+from gridden_master.model import fit, launch, machines
 from gridden_master.model.state import Machine, State
 
 
 def machine_info(state: State, machine: Machine, ports: bool) -> MachineInfo:
     description, pool = machine.record.description, machine.host.pool
     condition, reason = machines.condition(state, machine)
-    notes = [f"GPU {gpu.id} is withheld: {gpu.withheld}" for gpu in machine.beat.gpus if gpu.withheld]
+    notes = [f"GPU {id_} is withheld: {reason}" for id_, reason in fit.withheld(machine).items()]
     notes += description.notes
     if survivors := dict.fromkeys(job_id(it.job) if it.job else "a job" for it in machine.record.survivors):
         notes.append(
@@ -27,7 +27,7 @@ def machine_info(state: State, machine: Machine, ports: bool) -> MachineInfo:
         state=condition,
         reason=reason or "; ".join(notes),
         resources=pool.resources if ports else _triples(pool.capacity, ports),
-        free=_triples(_free(machine), ports),
+        free=_triples(fit.spare(machine), ports),
         load=machine.beat.load,
         tasks=machines.task_count(machine),
         envhard=description.envhard,
@@ -38,13 +38,14 @@ def machine_info(state: State, machine: Machine, ports: bool) -> MachineInfo:
         notes=notes,
         services=sum(allocation.demand.service for allocation in machine.allocations.values()),
         upgrading=description.upgrading,
+        device_filter=description.device_filter,
     )
 
 
 def totals(state: State) -> dict[str, tuple[float, float]]:
     """For CPU, MEM and GPU: how much is booked, and how much there is, on the machines that are connected."""
     connected = [
-        (it.host.pool.capacity, _free(it) if state.idle else it.host.pool.free)
+        (it.host.pool.capacity, fit.spare(it) if state.idle else it.host.pool.free)
         for it in state.machines.values()
         if it.session
     ]
@@ -64,22 +65,19 @@ def sample(state: State) -> Sample:
     return Sample(state.wall, waiting, running, cpu, mem, gpu)
 
 
-def _free(machine: Machine) -> Amounts:
-    """An idle allocation is as good as released."""
-    idle = [allocation for allocation in machine.allocations.values() if allocation.idle_until is not None]
-    free = resources.copy(machine.host.pool.free) if idle else machine.host.pool.free
-    for allocation in idle:
-        resources.add(free, allocation.resources, 1)
-    return free
-
-
 def _triples(amounts: Amounts, ports: bool) -> list[Triple]:
     return resources.triples({kind: ids for kind, ids in amounts.items() if ports or kind != "PORT"})
 
 
 def _gpus(machine: Machine) -> list[Gpu]:
-    declared = [Gpu(id_, "", "") for id_ in machine.host.pool.capacity.get("GPU", ())]
-    gpus = {gpu.id: replace(gpu, jobs=[], owners=[]) for gpu in declared + machine.beat.gpus}
+    declared, withheld = (
+        [Gpu(it.id, "", it.model) for it in machine.host.cards.values()],
+        fit.withheld(machine),
+    )
+    gpus = {
+        gpu.id: replace(gpu, withheld=withheld.get(gpu.id, ""), jobs=[], owners=[])
+        for gpu in declared + machine.beat.gpus
+    }
     for allocation in machine.allocations.values() if gpus else ():
         job = allocation.job
         for id_ in launch.ids(allocation, "GPU") if allocation.idle_until is None else ():

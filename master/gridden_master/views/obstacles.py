@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from gridden_core import resources
 from gridden_core.errors import hint
-from gridden_core.placement import first_fit, mismatch
+from gridden_core.placement import card_sets, first_fit, mismatch, take
 from gridden_core.protocol import Demand, Host, Offer
 from gridden_core.records import Receipt, Why
 from gridden_core.resources import ANY, COUNTED, Amounts, describe, describe_amount
-from gridden_core.units import plural
+from gridden_core.units import format_size, plural
 from gridden_master.model import fit
 from gridden_master.model.state import Job, Machine, State
 
@@ -49,7 +49,7 @@ def obstacle(state: State, terms: Offer) -> Sliced[Why | None]:
         suitable = [machine for machine in named if not mismatch(machine.host, terms.group, part)]
         room = 0
         for machine in suitable:
-            room += resources.take_copies(part.resources, fit.capacity(machine.host), part.count - room)
+            room += take(machine.host, part, fit.capacity(machine.host), part.count - room)
             yield
             if room == part.count:
                 break
@@ -90,6 +90,11 @@ def _unsuited(named: list[Machine], group: str, part: Demand) -> Why:
     advice = hint(
         reason.wanted, {f"{key}={value}" for host in reasons for key, value in host.envhard.items()}
     )
+    if reason.cause == "gpu":
+        models = {
+            f"{it.model} ({format_size(it.mem_mib or 0)})" for host in reasons for it in host.cards.values()
+        }
+        advice = f"; there are {some(sorted(models))}" if models else ""
     return Why(
         reason.cause, [f"no machine of group {group} suits it: {example}, for one, {reason.words()}{advice}"]
     )
@@ -97,7 +102,7 @@ def _unsuited(named: list[Machine], group: str, part: Demand) -> Why:
 
 def _too_large(suitable: list[Machine], part: Demand, room: int) -> Why:
     text = _shortfall([machine.host for machine in suitable], part, room)
-    withheld = sum(bool(gpu.withheld) for machine in suitable for gpu in machine.beat.gpus)
+    withheld = sum(len(fit.withheld(machine)) for machine in suitable)
     if withheld and resources.total(part.resources, "GPU"):
         text += f", with {plural(withheld, 'GPU')} withheld; `gridden machines` says why"
     return Why("too_large", [text])
@@ -116,5 +121,7 @@ def _shortfall(hosts: list[Host], part: Demand, room: int) -> str:
     each = describe(part.resources)
     if room:
         return f"it needs room for {part.count} tasks of {each} at once, and there is for {room}"
+    if part.cards or any(card_sets(host, part) for host in hosts):
+        return f"no one machine has {each} on cards that suit it and are like each other"
     named = [f"{kind} {id_}" for kind, id_, _ in part.resources if id_ != ANY]
     return f"no one machine has {each}" + (f" (it names {some(named)})" if named else "")

@@ -4,7 +4,7 @@ from collections import Counter
 
 from gridden_core import resources
 from gridden_core.jobs import job_id
-from gridden_core.placement import Mismatch, mismatch
+from gridden_core.placement import Mismatch, mismatch, take
 from gridden_core.protocol import Offer
 from gridden_core.records import Why
 from gridden_core.resources import ANY, Triple, describe
@@ -25,6 +25,8 @@ def explain(state: State, job: Job) -> Sliced[Why]:
         return Why(
             "envsoft", ["it has its place, and waits for the machine's envsoft to be switched", *progress]
         )
+    if note := next((task.note for task in job.tasks.values() if task.attempt and task.note), None):
+        return Why("held_back", [note, *progress])
     queue = job.kind.fullest_queue(state)
     if queue is None:
         resting = job.kind.endless and counts["waiting"]
@@ -150,13 +152,11 @@ def _sieve(state: State, terms: Offer) -> list[str]:
             verdicts[reason] += 1
             continue
         if not fit.could_take(host, terms.group, part):
-            what = "too small" + (
-                " while a GPU is withheld" if any(gpu.withheld for gpu in machine.beat.gpus) else ""
-            )
+            what = "too small" + (" while a GPU is withheld" if fit.withheld(machine) else "")
         elif not host.usable:
             what = machines.condition(state, machine)[0]
         else:
-            what = "busy" if resources.pick(part.resources, host.pool.free) is None else ""
+            what = "" if take(host, part, fit.free(host), 1) else "busy"
         verdicts[(f"is {what}", f"are {what}") if what else ("has room", "have room")] += 1
     return [
         f"{count:,} of {plural(len(state.machines), 'machine')} "

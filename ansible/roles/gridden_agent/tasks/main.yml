@@ -33,6 +33,20 @@
     directory_mode: "0755"
   when: ansible_facts.os_family == 'Debian'
 
+- name: Keep logind from deleting the shared memory of tasks when their owner logs out
+  ansible.builtin.copy:
+    src: logind/gridden.conf
+    dest: /etc/systemd/logind.conf.d/
+    mode: "0644"
+    directory_mode: "0755"
+  register: gridden_agent_logind
+
+# Before systemd 254 it cannot reload. Its sessions outlive a restart.
+- name: Make logind read that # noqa: no-handler command-instead-of-module
+  ansible.builtin.command: systemctl try-reload-or-restart systemd-logind
+  when: gridden_agent_logind is changed
+  changed_when: true
+
 # The runner is never restarted: an old one ends when it is idle, and systemd starts the new one.
 - name: Write the unit of the runner
   ansible.builtin.template:

@@ -23,12 +23,12 @@
   retries: "{{ gridden_agent_drain_minutes | int * 12 }}"
   delay: 5
 
-# Before the machine is removed, or its agent would bring it back.
-- name: Revoke its key
-  ansible.builtin.import_tasks: revoke.yml
-
+# While its key is still valid, so that the master can copy its output.
 - name: Remove the machine
   ansible.builtin.command: "{{ gridden_as_admin }} machine remove {{ inventory_hostname | quote }}"
   delegate_to: "{{ gridden_master_host }}"
   when: gridden_agent_known
   changed_when: true
+
+- name: Revoke its key
+  ansible.builtin.import_tasks: revoke.yml

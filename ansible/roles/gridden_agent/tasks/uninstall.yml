@@ -15,6 +15,7 @@
     - /etc/gridden/agent.toml
     - "{{ gridden_agent_credentials }}"
     - /etc/needrestart/conf.d/gridden.conf
+    - /etc/systemd/logind.conf.d/gridden.conf
 
 - name: Delete its routes
   ansible.builtin.file:

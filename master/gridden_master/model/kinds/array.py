@@ -1,15 +1,13 @@
 """Many independent tasks with one command. A task is in memory only from when it is taken until it ends."""
 
-from gridden_master.model import blame, queues
+from gridden_master.model import queues
 from gridden_master.model.kinds.base import Kind
-from gridden_master.model.records import Outcome
-from gridden_master.model.state import Job, Scores, State, Task
+from gridden_master.model.state import Job, State, Task
 
 
 class Array(Kind):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._scores = Scores()
         self._next = 0  # the index from which to list more
 
     def list_ready(self, state: State) -> None:
@@ -34,12 +32,3 @@ class Array(Kind):
         if upload := self.job.spec.upload:
             return b"GRIDDEN_ITEM=" + state.archive.line(self.job.facts.owner, upload.token, task.index)
         return b""
-
-    def judge(self, state: State, task: Task, outcome: Outcome, duration_s: float) -> str:
-        blame.score(self._scores, task.machine or "", outcome, duration_s)
-        return super().judge(state, task, outcome, duration_s)
-
-    def review(self, state: State) -> bool:
-        if self._scores.changed:
-            blame.judge(state, self.job, self._scores)
-        return False

@@ -2,13 +2,15 @@
 
 import shlex
 from bisect import bisect_left
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import accumulate
 
 from gridden_core import protocol
+from gridden_core.cards import CardFilter
 from gridden_core.jobs import Part, require
 from gridden_core.protocol import Demand
-from gridden_master.model import allocations, attempts, holds, queues, streaming
+from gridden_master.model import allocations, attempts, avoidance, holds, queues, streaming
 from gridden_master.model.records import SUCCESS, Outcome, Stop
 from gridden_master.model.state import Allocation, Attempt, Job, Queue, State, Task
 
@@ -22,10 +24,12 @@ class Kind:
     """These answers are those of independent tasks. Each kind overrides the ones in which it differs."""
 
     endless = False  # its tasks run until they are stopped
+    independent = True  # one task's failure says nothing of the others, and so something of its machine
     roster = b""
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self.family: Hashable = job.number  # tasks of one family are expected to fail or succeed alike
 
     # What is ready
 
@@ -48,7 +52,14 @@ class Kind:
 
     def queues_of(self, state: State, index: int) -> list[Queue]:
         part = self.part_of(index)
-        return [queues.own(self.job, part, part)]
+        return [queues.own(self.job, part, part, avoid=queues.avoided_by(self.job, index))]
+
+    def best_queues_of(self, state: State, index: int) -> list[Queue]:
+        """Those that it should join now."""
+        return self.queues_of(state, index)
+
+    def avoidance_changed(self, state: State) -> None:
+        """Its family avoids other places than before."""
 
     def fullest_queue(self, state: State) -> Queue | None:
         """Of those in which a task of it stands."""
@@ -67,7 +78,7 @@ class Kind:
 
     def terms(self, state: State, queue: Queue, jobid: str = "") -> protocol.Offer:
         facts = self.job.facts
-        parts = self.demands(state, queue)
+        parts = [avoidance.narrow(state, self.job, queue, demand) for demand in self.demands(state, queue)]
         return protocol.Offer(jobid, facts.group, parts, self.job.status.nice, facts.owner, facts.name)
 
     def is_known_to_fit(self, state: State) -> bool:
@@ -85,8 +96,18 @@ class Kind:
         param = {"exec": job.facts.command if part is job.spec.parts[0] else shell_text(part.argv)}
         ingress = {"domain": part.ingress.domain, "location": part.ingress.location} if part.ingress else None
         limit_s = job.time_limit_s(part)
+        cards = CardFilter(part.gpu_model, part.gpu_mem_mib) if part.gpu_model or part.gpu_mem_mib else None
         return Demand(
-            part.resources, count, part.envhard, part.envsoft, ip, limit_s, param, ingress, self.endless
+            part.resources,
+            count,
+            part.envhard,
+            part.envsoft,
+            ip,
+            limit_s,
+            param,
+            ingress,
+            self.endless,
+            cards=cards,
         )
 
     def needs_no_placement(self) -> bool:
@@ -100,6 +121,9 @@ class Kind:
     def place_in_offer(self, index: int) -> tuple[int, int]:
         """This task's part and rank in the offer that it was placed by."""
         return 0, 0
+
+    def part_in(self, allocation: Allocation) -> int:
+        return allocation.queue.part
 
     # How it runs
 
@@ -143,8 +167,11 @@ class Kind:
     def variables(self, state: State, task: Task) -> bytes:
         return b""
 
-    def standard_input(self, state: State) -> bytes | None:
+    def gang_gpus(self, allocation: Allocation) -> list[str] | None:
         return None
+
+    def standard_input(self, state: State) -> bytes | None:
+        return self.job.spec.input
 
     # What an ending means
 

@@ -1,17 +1,22 @@
 """Tasks that start together or not at all, fail together, and share their attempts' numbers."""
 
+from functools import cached_property
+
+from gridden_core import placement, resources
 from gridden_core.jobs import require
 from gridden_core.protocol import Demand
-from gridden_master.model import allocations, attempts, changes, launch, queues
+from gridden_master.model import allocations, attempts, avoidance, changes, fit, launch, queues
 from gridden_master.model.kinds.base import Kind
 from gridden_master.model.records import STOPPED, Outcome, Stop
-from gridden_master.model.state import Allocation, AllocationPhase, Attempt, Queue, State, Task
+from gridden_master.model.state import WHOLE_MACHINE, Allocation, AllocationPhase, Attempt, Queue, State, Task
 
 
 class Gang(Kind):
     """Its queue has one entry, which stands for all its tasks."""
 
+    independent = False
     _failure = "one of its tasks failed"
+    _failed_on: str | None = None
 
     @property
     def _size(self) -> int:
@@ -40,6 +45,9 @@ class Gang(Kind):
 
     def place_in_offer(self, index: int) -> tuple[int, int]:
         return self.part_of(index), index - 1
+
+    def part_in(self, allocation: Allocation) -> int:
+        return self.part_of(allocation.rank + 1)
 
     def feed(self, state: State, allocation: Allocation) -> None:
         """`review` starts all of them at once."""
@@ -79,6 +87,7 @@ class Gang(Kind):
         else:
             allocation.launch, allocation.returned = None, 0
             launch.send(state, [attempt])
+            attempts.hold_back(state, attempt, "")
 
     def replaceable(self, task: Task) -> bool:
         return False
@@ -95,9 +104,17 @@ class Gang(Kind):
     def rank_variables(self, allocation: Allocation) -> bytes:
         return b"GRIDDEN_RANK=%d" % allocation.rank
 
+    def gang_gpus(self, allocation: Allocation) -> list[str] | None:
+        machine = allocation.machine
+        neighbours = machine.allocations.values() if machine.host.cards and self._has_gpus else ()
+        return sorted(
+            {id_ for it in neighbours if it.offer is allocation.offer for id_ in launch.ids(it, "GPU")}
+        )
+
     def judge(self, state: State, task: Task, outcome: Outcome, duration_s: float) -> str:
         if not (self.succeeded(state, outcome) or self.verdict()):
             self._failure = f"task {task.index} ended with {outcome}"
+            self._failed_on = task.machine
         return super().judge(state, task, outcome, duration_s)
 
     def verdict(self) -> Stop | None:
@@ -125,7 +142,20 @@ class Gang(Kind):
         )
         if again:
             changes.set_status(state, self.job, gang_failures=status.gang_failures + 1)
+            self._avoid_failed_machine(state)
         return again
+
+    def _avoid_failed_machine(self, state: State) -> None:
+        """If the gang fits without it now."""
+        scores = avoidance.scores_of(state, self.job)
+        others = (it for it in state.machines.values() if it.host.usable and it.name != self._failed_on)
+        rooms = ((it.host, resources.copy(fit.spare(it))) for it in others)
+        if self._failed_on and placement.fits(self.first_terms(state), rooms):
+            scores.avoided[self._failed_on, WHOLE_MACHINE] = state.now + avoidance.PATIENCE_S
+
+    @cached_property
+    def _has_gpus(self) -> bool:
+        return any(kind == "GPU" for part in self.job.spec.parts for kind, _, _ in part.resources)
 
     def _begin(self, state: State) -> list[Attempt]:
         job, members = self.job, []

@@ -11,6 +11,7 @@ LONGEST_REST_S = 60
 
 class Service(Kind):
     endless = True
+    independent = False
 
     def feed(self, state: State, allocation: Allocation) -> None:
         streaming.run_one(state, allocation)

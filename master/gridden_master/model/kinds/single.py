@@ -1,6 +1,7 @@
 """A job of one task. Like ones share a queue, so that a flood of them runs as fast as an array."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 
 from gridden_master.model import allocations, launch, queues, streaming
 from gridden_master.model.kinds.base import Kind
@@ -11,18 +12,19 @@ class Single(Kind):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._key = self._likeness()
+        self.family = _one_copy((job.facts.owner, job.facts.command.partition(" ")[0], self._key[-1]))
 
     def unlist(self, state: State) -> None:
         queues.remove(state, self.job, 1)
 
     def queues_of(self, state: State, index: int) -> list[Queue]:
-        queue = queues.shared(state, self._key)
-        self._key = queue.key  # one copy for all the jobs
-        return [queue]
+        return [queues.shared(state, self._key, queues.avoided_by(self.job, index))]
 
     def fullest_queue(self, state: State) -> Queue | None:
         """One that is queued at a runner has left its queue, but still waits."""
-        return state.shared_queues.get(self._key) if self.job.tally.counts["waiting"] else None
+        avoid = queues.avoided_by(self.job, 1)
+        key = (self._key, avoid) if avoid else self._key
+        return state.shared_queues.get(key) if self.job.tally.counts["waiting"] else None
 
     def is_known_to_fit(self, state: State) -> bool:
         """Its like have been placed."""
@@ -60,7 +62,8 @@ class Single(Kind):
 
     def standard_input(self, state: State) -> bytes | None:
         grid = state.grids.get(self.job.facts.grid or "")
-        return grid.summary() if grid and grid.record.post and grid.record.job == self.job.number else None
+        is_post = grid and grid.record.post and grid.record.job == self.job.number
+        return grid.summary() if grid and is_post else self.job.spec.input
 
     def updated(self, state: State) -> None:
         """It is now like other jobs. An offer moves with it, and so keeps its age."""
@@ -69,12 +72,24 @@ class Single(Kind):
         for offer in self.job.offers:
             if not offer.allocations:
                 del offer.queue.offers[offer]
-                offer.queue = queues.shared(state, self._key)
+                (offer.queue,) = self.queues_of(state, 1)
                 offer.queue.offers[offer] = None
                 state.agenda.add(offer.queue)
 
-    def _likeness(self) -> Hashable:
+    def _likeness(self) -> tuple[Hashable, ...]:
         """All that an offer tells the algorithm, but for the command's text."""
         job, facts, part = self.job, self.job.facts, self.job.spec.parts[0]
-        where = facts.group, part.on, tuple(part.envhard.items()), tuple(part.envsoft.items()), part.ingress
-        return facts.owner, facts.name, job.status.nice, job.time_limit_s(part), where, *part.resources
+        conditions = (
+            tuple(part.envhard.items()),
+            tuple(part.envsoft.items()),
+            part.gpu_model,
+            part.gpu_mem_mib,
+        )
+        needs = facts.group, part.on, part.ingress, conditions, *part.resources
+        return _one_copy((facts.owner, facts.name, job.status.nice, job.time_limit_s(part), needs))
+
+
+@lru_cache(maxsize=256)
+def _one_copy(key: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
+    """For all the jobs that have it."""
+    return key

@@ -6,11 +6,11 @@ from itertools import islice
 from gridden_core import indexes, protocol
 from gridden_core.grid import Subjob
 from gridden_core.jobs import pack_env
-from gridden_master.model import attempts, changes, fit, holds, queues
+from gridden_master.model import attempts, avoidance, changes, fit, holds, queues
 from gridden_master.model.kinds.base import Kind
 from gridden_master.model.properties import ANYWHERE, NO_NODE, Step
 from gridden_master.model.records import ERROR, Outcome
-from gridden_master.model.state import Job, Queue, State, Task
+from gridden_master.model.state import WHOLE_MACHINE, Job, Queue, State, Task
 
 
 class GridStep(Kind):
@@ -61,9 +61,22 @@ class GridStep(Kind):
 
     def queues_of(self, state: State, index: int) -> list[Queue]:
         step = self.step(state)
+        if (nodes := step.nodes(index) if step else ANYWHERE) == ANYWHERE:
+            return [queues.own(self.job, "", avoid=queues.avoided_by(self.job, index))]
+        return [queues.own(self.job, node, node=node) for node in nodes]
+
+    def best_queues_of(self, state: State, index: int) -> list[Queue]:
+        """Not those of the nodes that it or its step avoids, if another takes work."""
+        every, failed_on = self.queues_of(state, index), queues.avoided_by(self.job, index)
+        if not ((avoided := avoidance.avoided(state, self.job)) or failed_on):
+            return every
+        others = (it for it in every if it.node not in failed_on and (it.node, WHOLE_MACHINE) not in avoided)
         return [
-            queues.own(self.job, node, 0, node or None) for node in (step.nodes(index) if step else ANYWHERE)
-        ]
+            it for it in others if it.node in state.machines and state.machines[it.node].host.usable
+        ] or every
+
+    def avoidance_changed(self, state: State) -> None:
+        queues.unlist(state, self.job)
 
     def terms(self, state: State, queue: Queue, jobid: str = "") -> protocol.Offer:
         """A subjob goes where its data is, whatever group that machine is in."""
@@ -93,6 +106,7 @@ class GridStep(Kind):
     def _is_usable(self, state: State, queue: Queue) -> bool:
         if queue not in self._usable:
             terms = self.terms(state, queue)
+            terms.parts = self.demands(state, queue)  # what it avoids is not ruled out for good
             nodes = [state.machines.get(queue.node)] if queue.node else state.machines.values()
             self._usable[queue] = any(fit.may_ever_take(node, terms) for node in nodes if node)
         return self._usable[queue]

@@ -1,0 +1,1 @@
+"""NVIDIA cards: `probe` asks NVML about them, `watcher` repeats that, and `inventory` draws the conclusions."""

@@ -1,0 +1,180 @@
+"""What a launcher does: the one way in which a task is started.
+
+A launcher is a fork of the runner that has entered its cgroups and become the owner. It starts one task at a time,
+and reaps all of that task's processes. It may hang on a file system, and its owner can kill it, so the runner
+never waits for it.
+"""
+
+import array
+import ctypes
+import gc
+import os
+import resource
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import NoReturn
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gridden_agent import procfs
+from gridden_agent.runner import executers, surroundings
+from gridden_agent.runner.owner import Account, CannotStart
+from gridden_agent.runner.permits import Permits
+from gridden_core.orders import Launch
+
+LENGTH_BYTES = 4  # each message begins with its length
+
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_prctl = ctypes.CDLL(None).prctl
+_ALL_SIGNALS = signal.valid_signals()
+_DESCRIPTORS_BYTES = socket.CMSG_SPACE(3 * array.array("i").itemsize)
+
+
+class Request(Struct, array_like=True, gc=False):
+    """It comes with the descriptors for standard output and error, and for the input if the runner gives that."""
+
+    launch: Launch | None  # None if it is the last one again, in the same allocation
+    defaults: bytes  # variables that the submitter's go over
+    granted: bytes  # and those that go over all
+    variables: dict[bytes, bytes]  # this task's own
+    needs_permit: bool  # it is sent while another task runs, and the runner may recall it
+
+
+class Ending(Struct, array_like=True, gc=False):
+    """Sent when the task's last process has ended, and before that if its first one leaves others behind."""
+
+    status: int | None  # of the first process; None if there never was one
+    message: str = ""
+    cpu_seconds: float = 0
+    peak_mib: float = 0  # 0 if the kernel's figure tells nothing
+    others_left: bool = False
+    started: float = 0  # these two are in the last one alone
+    duration_s: float = 0
+
+
+_decode = msgspec.msgpack.Decoder(Request).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def frame(message: Request | Ending) -> bytes:
+    data = _encode(message)
+    return len(data).to_bytes(LENGTH_BYTES) + data
+
+
+def adopt_orphans() -> None:
+    """From now on, a descendant that loses its parent becomes this process's child."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def serve(runner: socket.socket, permits: Permits, account: Account, confine: Callable[[], None]) -> NoReturn:
+    """Call right after the fork."""
+    try:
+        _detach(*sorted((runner.fileno(), permits.fd)))
+        try:
+            confine()
+            account.become()
+        except OSError as error:
+            runner.sendall(frame(Ending(None, f"cannot set up the task's account and cgroups: {error}")))
+        else:
+            _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # its memory has other users' environments
+            _Launcher(runner, permits, account).run()
+    except ConnectionError:
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _detach(*kept_fds: int) -> None:
+    gc.disable()  # the runner's objects must not close descriptors that have been reused
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ALL_SIGNALS)
+    for below, above in pairwise((2, *kept_fds, procfs.descriptor_slots())):
+        os.closerange(below + 1, above)
+    os.setsid()
+    adopt_orphans()
+    _prctl(_PR_SET_NAME, b"gridden-launch", 0, 0, 0)  # or `killall python` would hit it
+
+
+class _Launcher:
+    def __init__(self, runner: socket.socket, permits: Permits, account: Account) -> None:
+        self._runner, self._permits, self._account = runner, permits, account
+        self._limits = self._runners_limits = surroundings.own_limits()
+        self._launch = Launch(0, "", "", [], b"/")
+        self._defaults = self._granted = b""
+        self._own_mib = 0.0
+        self._executer: executers.Executer | None = None
+
+    def run(self) -> None:
+        for request, fds in self._requests():
+            if launch := request.launch:
+                self._launch = replace(launch, env=self._launch.env) if launch.env is None else launch
+                self._defaults, self._granted, self._executer = request.defaults, request.granted, None
+            if not request.needs_permit or self._permits.take():
+                self._runner.sendall(frame(self._run_task(request.variables, fds)))
+            for fd in fds:  # only now, so that the end of the output does not wake the runner first
+                os.close(fd)
+
+    def _run_task(self, variables: dict[bytes, bytes], fds: list[int]) -> Ending:
+        started, began = time.time(), time.monotonic()
+        try:
+            ending = self._reap(self._start(variables, fds))
+        except (CannotStart, OSError, ValueError) as error:
+            ending = Ending(None, str(error)[:2000])
+        ending.started, ending.duration_s = started, time.monotonic() - began
+        os.chdir("/")  # so that it keeps no file system busy
+        return ending
+
+    def _requests(self) -> Iterator[tuple[Request, list[int]]]:
+        while True:
+            header, control, _, _ = self._runner.recvmsg(
+                LENGTH_BYTES, _DESCRIPTORS_BYTES, socket.MSG_CMSG_CLOEXEC
+            )
+            data = self._runner.recv(length := int.from_bytes(header), socket.MSG_WAITALL)
+            if not control or len(data) < length:
+                return
+            yield _decode(data), array.array("i", control[0][2]).tolist()
+
+    def _start(self, variables: dict[bytes, bytes], fds: list[int]) -> int:
+        launch = self._launch
+        surroundings.enter(launch)
+        if self._executer is None:
+            os.umask(launch.umask)
+            if (limits := launch.rlimits or self._runners_limits) != self._limits:
+                surroundings.set_limits(limits)
+                self._limits = limits
+            env = surroundings.environment(launch, self._account, self._defaults, self._granted)
+            self._executer = executers.prepare(launch, env)
+        if len(fds) == 2 and (stdin := surroundings.open_input(launch)) is not None:
+            fds.append(stdin)
+        return self._executer.start(variables, *fds)
+
+    def _reap(self, first: int) -> Ending:
+        ending, flags = Ending(None), 0
+        while True:
+            try:
+                pid, status, usage = os.wait4(-1, flags)
+            except ChildProcessError:
+                break
+            if not pid:
+                self._runner.sendall(frame(replace(ending, others_left=True)))
+                flags = 0
+                continue
+            ending.cpu_seconds += usage.ru_utime + usage.ru_stime
+            ending.peak_mib = max(ending.peak_mib, usage.ru_maxrss / 1024)
+            if pid == first and ending.status is None:
+                ending.status, flags = status, os.WNOHANG
+        # The kernel's figure starts from the size of the process that spawned the task.
+        if ending.peak_mib > self._own_mib:
+            self._own_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 + 1
+        if ending.peak_mib <= self._own_mib:
+            ending.peak_mib = 0
+        if ending.status and self._executer:
+            ending.message = self._executer.explain(os.waitstatus_to_exitcode(ending.status))
+        return ending

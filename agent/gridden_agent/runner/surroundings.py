@@ -1,0 +1,70 @@
+"""A task's directory, environment, limits and input file. Only a launcher calls these, as the owner."""
+
+import os
+import resource
+from functools import lru_cache
+
+from gridden_agent.runner.owner import Account, CannotStart, show
+from gridden_core.jobs import RLIMITS, unpack_env
+from gridden_core.orders import Launch
+
+# Python would keep what is printed in its buffer, and lose it when the task is stopped.
+_DEFAULTS = {b"PATH": b"/usr/local/bin:/usr/bin:/bin", b"PYTHONUNBUFFERED": b"1"}
+_TEMPORARY = (b"TMPDIR", b"TMP", b"TEMP")
+
+
+def enter(launch: Launch) -> None:
+    try:
+        os.chdir(launch.cwd)
+    except OSError as error:
+        raise CannotStart(f"cannot enter the directory {show(launch.cwd)}: {error.strerror}") from None
+
+
+def environment(launch: Launch, account: Account, defaults: bytes, granted: bytes) -> dict[bytes, bytes]:
+    """The submitter's, less what is wrong on this machine. What the job sets by name is left as it is."""
+    env = _DEFAULTS | _unpacked(defaults) | _unpacked(launch.env or b"")
+    for name in _TEMPORARY:
+        if name in env and not os.access(env[name] + b"/.", os.W_OK):
+            del env[name]
+    home = os.fsencode(account.home)
+    if env.setdefault(b"HOME", home) != home and not os.access(env[b"HOME"] + b"/.", os.X_OK):
+        env[b"HOME"] = home
+    if env.get(b"USER") != os.fsencode(launch.owner):
+        env[b"USER"] = env[b"LOGNAME"] = os.fsencode(account.name)
+    return env | _unpacked(launch.variables) | _unpacked(granted)
+
+
+def own_limits() -> tuple[int, ...]:
+    return tuple(resource.getrlimit(kind)[0] for kind in RLIMITS)
+
+
+def set_limits(soft_limits: tuple[int, ...]) -> None:
+    for kind, soft in zip(RLIMITS, soft_limits, strict=False):
+        hard = resource.getrlimit(kind)[1]
+        within = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
+        resource.setrlimit(kind, (soft if within else hard, hard))
+
+
+def open_input(launch: Launch) -> int | None:
+    """None if the task has no input."""
+    if (
+        launch.live_input == "gone"
+    ):  # reading then fails, as under nohup, and does not pass for an empty input
+        return os.open(os.devnull, os.O_WRONLY)
+    if launch.stdin is None:
+        return None
+    try:
+        fd = os.open(launch.stdin, os.O_RDONLY | os.O_NOCTTY)
+    except OSError as error:
+        raise CannotStart(f"cannot read {show(launch.stdin)}: {error.strerror}") from None
+    # A process may always read some of its own corner of /proc, and a launcher's tells of the runner's memory.
+    if os.fstat(fd).st_dev == os.stat("/proc/self").st_dev:
+        os.close(fd)
+        raise CannotStart(f"cannot read {show(launch.stdin)}: Permission denied")
+    return fd
+
+
+@lru_cache(maxsize=16)
+def _unpacked(variables: bytes) -> dict[bytes, bytes]:
+    """Like jobs share theirs."""
+    return unpack_env(variables)
