@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint bench chaos upgrade rollout wheel
+.PHONY: demo test lint bench chaos lowest pythons upgrade rollout wheel
 
 demo: $(VENV)/.product ## Run a real job on a throw-away cluster
 	gridden run --local --array 1-8 --shell 'echo "task $$GRIDDEN_INDEX ran on $$GRIDDEN_MACHINE"'
@@ -21,6 +21,21 @@ bench: $(VENV)/.bench ## All of them, or: make bench ONLY="rate latency"
 chaos: $(VENV)/.dev ## The long fault runs; needs root
 	python -m tests.simulation 0 9999
 	python -m tests.faults.chaos 20000 120
+
+lowest: ## The main job, and the tests of NVML and the pages, with the lowest versions of the dependencies
+	$(PYTHON) -m venv --clear build/lowest
+	$(PYTHON) tests/installs/lowest.py > build/lowest/constraints.txt
+	grep -E '^(hypothesis|pytest|selenium)' requirements/dev.txt > build/lowest/tools.txt
+	build/lowest/bin/pip install --quiet --no-compile --constraint build/lowest/constraints.txt \
+		--requirement build/lowest/tools.txt '.[dashboard]'
+	build/lowest/bin/python tests/installs/main_job.py
+	build/lowest/bin/pytest -q -n 4 tests/gpus/test_outsiders.py tests/dashboard/test_pages.py tests/master/test_metrics.py
+
+pythons: ## The main job on conda-forge's oldest and newest Python that gridden allows; needs micromamba
+	for python in 'python=3.11.0' 'python'; do \
+		rm -rf build/conda && micromamba create --quiet --yes --prefix build/conda --channel conda-forge $$python pip && \
+		build/conda/bin/pip install --quiet . && build/conda/bin/python tests/installs/main_job.py || exit; \
+	done
 
 upgrade: $(VENV)/.dev ## Take over a cluster of the first release; needs git's history
 	pytest -q tests/upgrade/from_release.py

@@ -3,12 +3,12 @@
 import math
 import os
 import re
-import resource
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
-from gridden_core.jobs import RLIMITS, THREAD_VARIABLES, pack_env, threads
+from gridden_core import rlimits
+from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads
 
 # These name the submitter's host, or its terminal, desktop and sockets, none of which a task has.
 _OF_A_LOGIN = re.compile(
@@ -35,8 +35,7 @@ def surroundings() -> Surroundings:
     # os.umask could only read it by changing it, under the feet of other threads.
     with open("/proc/self/status", "rb", buffering=0) as status:
         umask = int(status.read(256).partition(b"Umask:")[2].split()[0], 8)
-    rlimits = tuple(resource.getrlimit(kind)[0] for kind in RLIMITS)
-    return Surroundings(cwd, _inherited(tuple(os.environb.items())), umask, rlimits)
+    return Surroundings(cwd, _inherited(tuple(os.environb.items())), umask, rlimits.own())
 
 
 @lru_cache(maxsize=1)

@@ -2,12 +2,11 @@
 
 import math
 import re
-import resource
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gridden_core import indexes, limits, lines
+from gridden_core import indexes, limits, lines, rlimits
 from gridden_core.errors import BadInput
 from gridden_core.indexes import Ranges
 from gridden_core.resources import Triple, millionths
@@ -15,19 +14,6 @@ from gridden_core.resources import Triple, millionths
 DEFAULT_GROUP = "default"
 STATES = ("waiting", "running", "success", "failed", "stopped")
 ENDED = STATES[2:]
-
-# The limits of `ulimit` that a task takes from its submitter. Jobs are stored with them in this order.
-RLIMITS = (
-    resource.RLIMIT_AS,
-    resource.RLIMIT_CORE,
-    resource.RLIMIT_CPU,
-    resource.RLIMIT_DATA,
-    resource.RLIMIT_FSIZE,
-    resource.RLIMIT_MEMLOCK,
-    resource.RLIMIT_NOFILE,
-    resource.RLIMIT_NPROC,
-    resource.RLIMIT_STACK,
-)
 
 # MKL, OpenBLAS and numexpr fall back on the first. To set theirs too would overrule a user who sets that one.
 THREAD_VARIABLES = (
@@ -92,7 +78,7 @@ class JobSpec(Struct, omit_defaults=True):
     after: list[int] = []
     key: str | None = None
     shell: bool = False  # each part's command is `/bin/sh -c TEXT`, and bash runs it where there is one
-    rlimits: tuple[int, ...] = ()  # the submitter's soft limits; see RLIMITS
+    rlimits: tuple[int, ...] = ()  # the submitter's soft limits; see `rlimits`
     input: bytes | None = None  # the standard input of each task
     live_input: bool = False  # the submitter sends that while they run
 
@@ -206,10 +192,7 @@ def check_job(spec: JobSpec) -> None:
     require(0 <= spec.grace_s < _LONGEST_S, "--grace is from 0 to ten years")
     require(0 <= spec.umask <= 0o777, "a umask is from 0 to 0o777")
     require(len(spec.after) <= limits.PAGE_ROWS, f"a job waits for at most {limits.PAGE_ROWS:,} others")
-    require(
-        len(spec.rlimits) <= len(RLIMITS) and all(-1 <= limit < 2**63 for limit in spec.rlimits),
-        "those are no resource limits",
-    )
+    require(rlimits.are_valid(spec.rlimits), "those are no resource limits")
     check_input(spec.input or b"")
     if spec.is_array:
         _check_array(spec, count)

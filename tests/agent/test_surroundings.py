@@ -69,7 +69,7 @@ def test_a_task_has_its_submitters_soft_limits_within_the_hard_ones(bare):
         command = ["prlimit", *settings, *GRIDDEN, "run", "--", *show]
         return subprocess.check_output(command, env=bare.env, text=True).split()
 
-    most = "unlimited" if stack < 0 else str(stack)
+    most = "unlimited" if stack == resource.RLIM_INFINITY else str(stack)
     assert soft_limits(f"--stack={most}:", "--nofile=300:", "--fsize=5000:") == [most, "300", "5000"]
     assert soft_limits("--stack=1000000:", "--nofile=1000:") == ["1000000", "900", "9000000000"]
 

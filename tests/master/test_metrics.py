@@ -21,7 +21,7 @@ def measured(bare):
 
 def other_ports(cluster):
     """That the master listens on, besides its own."""
-    sockets = psutil.Process(cluster.processes["master"].pid).net_connections()
+    sockets = [it for it in psutil.net_connections() if it.pid == cluster.processes["master"].pid]
     own = int(cluster.client.status().addresses[0].rpartition(":")[2])
     return {it.laddr.port for it in sockets if it.status == psutil.CONN_LISTEN} - {own}
 

@@ -26,6 +26,7 @@ from gridden_agent import procfs
 from gridden_agent.runner import executers, surroundings
 from gridden_agent.runner.owner import Account, CannotStart
 from gridden_agent.runner.permits import Permits
+from gridden_core import rlimits
 from gridden_core.orders import Launch
 
 LENGTH_BYTES = 4  # each message begins with its length
@@ -105,7 +106,7 @@ def _detach(*kept_fds: int) -> None:
 class _Launcher:
     def __init__(self, runner: socket.socket, permits: Permits, account: Account) -> None:
         self._runner, self._permits, self._account = runner, permits, account
-        self._limits = self._runners_limits = surroundings.own_limits()
+        self._limits = self._runners_limits = rlimits.own()
         self._launch = Launch(0, "", "", [], b"/")
         self._defaults = self._granted = b""
         self._own_mib = 0.0
@@ -147,7 +148,7 @@ class _Launcher:
         if self._executer is None:
             os.umask(launch.umask)
             if (limits := launch.rlimits or self._runners_limits) != self._limits:
-                surroundings.set_limits(limits)
+                rlimits.take_on(limits)
                 self._limits = limits
             env = surroundings.environment(launch, self._account, self._defaults, self._granted)
             self._executer = executers.prepare(launch, env)

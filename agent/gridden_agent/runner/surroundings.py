@@ -1,11 +1,10 @@
-"""A task's directory, environment, limits and input file. Only a launcher calls these, as the owner."""
+"""A task's directory, environment and input file. Only a launcher calls these, as the owner."""
 
 import os
-import resource
 from functools import lru_cache
 
 from gridden_agent.runner.owner import Account, CannotStart, show
-from gridden_core.jobs import RLIMITS, unpack_env
+from gridden_core.jobs import unpack_env
 from gridden_core.orders import Launch
 
 # Python would keep what is printed in its buffer, and lose it when the task is stopped.
@@ -32,17 +31,6 @@ def environment(launch: Launch, account: Account, defaults: bytes, granted: byte
     if env.get(b"USER") != os.fsencode(launch.owner):
         env[b"USER"] = env[b"LOGNAME"] = os.fsencode(account.name)
     return env | _unpacked(launch.variables) | _unpacked(granted)
-
-
-def own_limits() -> tuple[int, ...]:
-    return tuple(resource.getrlimit(kind)[0] for kind in RLIMITS)
-
-
-def set_limits(soft_limits: tuple[int, ...]) -> None:
-    for kind, soft in zip(RLIMITS, soft_limits, strict=False):
-        hard = resource.getrlimit(kind)[1]
-        within = hard == resource.RLIM_INFINITY or 0 <= soft <= hard
-        resource.setrlimit(kind, (soft if within else hard, hard))
 
 
 def open_input(launch: Launch) -> int | None:

@@ -162,8 +162,7 @@ def _workload(
 def _run(
     name: str, command: list[str], workload: Workload, timeout_s: float, transcripts: Path | None
 ) -> Run:
-    from tqdm import tqdm
-
+    from gridden.cli.bars import tqdm
     from gridden_core.pipe import AlgorithmFault
     from gridden_simulator.cluster import Failed
     from gridden_simulator.simulation import simulate

@@ -52,7 +52,7 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
     bar = threading.Thread(target=_draw, args=(job,), daemon=True) if sys.stderr.isatty() else None
     aside: AbstractContextManager[object] = nullcontext()
     if bar:
-        from tqdm import tqdm
+        from gridden.cli.bars import tqdm
 
         bar.start()
     for stream, data in job.stream(streams=streams, follow=True) if streams else ():
@@ -66,7 +66,7 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
 
 
 def _draw(job: Job) -> None:
-    from tqdm import tqdm
+    from gridden.cli.bars import tqdm
 
     with suppress(GriddenError):
         info, looks = job.info(_EVERY_S), 0
