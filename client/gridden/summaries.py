@@ -17,7 +17,11 @@ def asked_and_used(info: JobInfo) -> dict[str, str]:
     if usage.run_seconds:
         used = usage.cpu_seconds / usage.run_seconds
         use["CPU"] = f"asked {plural(round(cores / 1024, 3), 'core')}, used {used:.2f} on average"
-        peak = f", used {format_size(usage.peak_mem_mb)} at most" if usage.peak_mem_mb else ""
+        peak = (
+            f", used {format_size(usage.peak_mem_mb)} at most"
+            if usage.peak_mem_mb
+            else "; its use was not measured"
+        )
         use["memory"] = f"asked {format_size(mem) if mem else 'none'}{peak}"
     if gpus and info.started:
         busy = "unknown" if usage.gpu_percent is None else f"{usage.gpu_percent:.0f}% on average"

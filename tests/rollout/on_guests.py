@@ -192,6 +192,7 @@ def test_a_host_is_removed_once_its_tasks_have_ended(lab):
         assert removal.result() == {"node2"}
     assert "node2" not in {*lab.machines(), *(key["name"] for key in lab.json("key list", "admin1"))}
     assert leftovers(lab.guests["node2"]) == ["/var/lib/gridden"]
+    assert lab.gridden(f"logs {finish.job}").split() == ["before", "after"]
 
 
 def test_a_host_rejoins_after_a_reboot_and_has_cgroups(lab):
@@ -238,10 +239,17 @@ def test_tasks_share_a_core_by_their_cpus(lab):
 def test_no_cgroup_is_left_behind(lab):
     node3 = lab.guests["node3"]
     lab.gridden("run --on node3 --mem 20M --array 1-50 --shell 'env -i setsid sleep 1000 &'")
-    # Short ones go through a launcher, and a few last long enough to be moved into a cgroup.
     lab.gridden("run --on node3 --array 1-300 --shell 'test $((GRIDDEN_INDEX % 50)) != 0 || sleep 1'")
     lab.gridden("run --on node3 --mem 20M -- no-such-program", check=False)
-    assert node3.sh(f"cd {RUNNER_CGROUP}; ls -d */; ps -o pid= -C sleep; true") == "gridden-runner/"
+    assert not node3.sh("ps -o pid= -C sleep; true")
+    wait_until(lambda: node3.sh(f"cd {RUNNER_CGROUP}; ls -d */") == "gridden-runner/")
+
+
+def test_the_unit_and_logind_leave_a_task_its_limits_and_its_shared_memory(lab):
+    node3 = lab.guests["node3"]
+    assert lab.gridden("run --on node3 --shell 'ulimit -Hs; ulimit -Hl'").split() == ["unlimited"] * 2
+    logind = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+    assert node3.sh(f"busctl get-property {logind} RemoveIPC") == "b false"
 
 
 def test_a_killed_runner_comes_back_with_cgroups(lab):

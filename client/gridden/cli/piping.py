@@ -12,6 +12,7 @@ from gridden_core.errors import GriddenError
 from gridden_core.limits import INPUT_CHUNK_BYTES
 
 _PIECES_IN_TURN = 16  # to one attempt, before the next has its turn
+_GATHER_S = 0.005  # a pipe holds little, and each message costs a round trip
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.002, 0.5
 
 Attempt = tuple[int, int]  # index, number
@@ -79,12 +80,14 @@ class Piping:
 
     def _read(self, timeout_s: float | None) -> None:
         """What has come, in place of the latest piece."""
-        data = bytearray()
-        while len(data) < INPUT_CHUNK_BYTES and select.select([0], [], [], 0 if data else timeout_s)[0]:
+        data, send_at = bytearray(), 0.0
+        while len(data) < INPUT_CHUNK_BYTES and select.select([0], [], [], timeout_s)[0]:
             if not (more := os.read(0, INPUT_CHUNK_BYTES - len(data))):
                 self._has_ended = True
                 break
             data += more
+            send_at = send_at or time.monotonic() + _GATHER_S
+            timeout_s = max(send_at - time.monotonic(), 0)
         if data:
             if self._may_repeat and self._latest:
                 self._keep(self._latest)
