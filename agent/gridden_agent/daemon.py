@@ -178,8 +178,8 @@ class Agent:
             elif isinstance(order, Export):
                 self._report([Exported(order.ticket, output.export(self._config.state, order))])
             elif isinstance(order, Drain):
-                if self._machine.watcher:
-                    self._machine.watcher.obey(order)
+                self._machine.drain(order)
+                self._beat_at = min(self._beat_at, now + 0.5) if order.resumed else self._beat_at
             elif isinstance(order, Keep):
                 self._chores[Keep].submit(output.prune, self._config.state, order)
             elif isinstance(order, Serve):

@@ -14,7 +14,7 @@ from gridden_agent.gpus.watcher import Watcher
 from gridden_core import VERSION, wire
 from gridden_core.cards import Card
 from gridden_core.jobs import job_id
-from gridden_core.orders import Beat, Description
+from gridden_core.orders import Beat, Description, Drain
 from gridden_core.records import Gpu
 
 
@@ -25,7 +25,7 @@ class Machine:
         ports = [int(id_) for kind, id_, _ in self._resources if kind == "PORT" and id_.isdecimal()]
         self._ports = min(ports, default=0), max(ports, default=-1) + 1
         declared = any(kind == "GPU" for kind, _, _ in config.resources)
-        self.watcher = None if declared else Watcher(config.state, config.share)
+        self._watcher = None if declared else Watcher(config.state, config.share)
         self._cards, self._resting = Cards([], [], False, ""), False
         self.envsoft = Envsoft(config)
         self.ip = config.ip or "unknown"
@@ -36,8 +36,8 @@ class Machine:
     def settings(self) -> Settings:
         """For the runner. The master is told of the cards as they were here, so that the runner knows them first."""
         config = self._config
-        if self.watcher:
-            self._resting, self._cards = self.watcher.resting, self.watcher.cards
+        if self._watcher:
+            self._resting, self._cards = self._watcher.resting, self._watcher.cards
         return Settings(
             wire.PROTOCOL,
             channel.BUILD,
@@ -47,6 +47,10 @@ class Machine:
             self._cards.access,
             self._cards.by_uuid,
         )
+
+    def drain(self, order: Drain) -> None:
+        if self._watcher:
+            self._watcher.obey(order)
 
     def report(self, runner: Greeting, sick: str = "") -> tuple[Description, Beat]:
         config = self._config

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _PAGE_MIB = os.sysconf("SC_PAGE_SIZE") / 2**20
-_FORKED_WITHOUT_EXEC = 0x40
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _TCP_LISTEN = b"0A"
 
 
@@ -16,6 +16,7 @@ class Stat(NamedTuple):
     start: int
     zombie: bool
     has_own_program: bool  # False from its fork until its exec
+    is_exiting: bool
 
 
 def _read(pid: int | str, name: str) -> bytes:
@@ -40,7 +41,9 @@ def stat(pid: int) -> Stat | None:
     if not fields:
         return None
     parent, group, flags, start = (int(fields[at]) for at in (1, 2, 6, 19))
-    return Stat(parent, group, start, fields[0] == b"Z", not flags & _FORKED_WITHOUT_EXEC)
+    return Stat(
+        parent, group, start, fields[0] == b"Z", not flags & _FORKED_WITHOUT_EXEC, bool(flags & _EXITING)
+    )
 
 
 def program(pid: int) -> str:

@@ -79,7 +79,16 @@ class Client:
         specs = [job if isinstance(job, JobSpec) else spec_in(here, job, {}) for job in jobs]
         for spec in specs[_BATCH:]:
             check_job(spec)
-        return [job for at in range(0, len(specs), _BATCH) for job in self._submit(specs[at : at + _BATCH])]
+        submitted: list[Job] = []
+        try:
+            for at in range(0, len(specs), _BATCH):
+                submitted += self._submit(specs[at : at + _BATCH])
+        except GriddenError as error:
+            if submitted:
+                span = f"{submitted[0]} to {submitted[-1]}"
+                error.args = (f"{error}. The first {len(submitted):,} jobs have been submitted, as {span}",)
+            raise
+        return submitted
 
     def _submit(self, specs: list[JobSpec]) -> list[Job]:
         request = requests.Submit(

@@ -16,6 +16,7 @@ from gridden_core.grid import INFO_VALUES, MALFORMED_ROW, Row
 _SEPARATORS = ",\t;"
 _LOOK_AHEAD = 30  # rows, for the header and the separator
 _FOOTER = 3  # rows, at most
+_CLOSING = re.compile(r"(totals?|sum|合計|```):?", re.IGNORECASE)
 
 
 class Record(NamedTuple):
@@ -136,6 +137,8 @@ def _stray(rows: list[Row], loose: list[Row], last_blank: int) -> Row | None:
     """A title or a note, among the rows that leave their nodes empty. It is known by being unlike the others."""
     if 0 < len(loose) < len(rows) and all(" " in row.id and not row.info for row in loose):
         return loose[0]
+    if 0 < len(loose) < len(rows) and loose[-1] is rows[-1] and _CLOSING.fullmatch(rows[-1].id):
+        return rows[-1]
     if 0 < last_blank >= len(rows) - _FOOTER and (footer := rows[last_blank:]) == loose[-len(footer) :]:
         are_words = " " in footer[0].id and not any(" " in row.id for row in rows[:last_blank])
         return footer[0] if are_words or footer == loose else None

@@ -14,7 +14,7 @@ from gridden_core import grid as wire
 from gridden_core.errors import BadInput, GriddenError, GridError, Unreachable
 from gridden_core.grid import GridInfo, Rules, StepOutcome, StepRun
 from gridden_core.jobs import check_job, job_number, require
-from gridden_core.records import MachineInfo
+from gridden_core.records import OUTPUT_CUT, MachineInfo
 from gridden_core.requests import ListMachines, Request
 
 T = TypeVar("T")
@@ -141,8 +141,11 @@ class Grid:
     def _printed(self, info: GridInfo) -> bytes:
         job = self._run_program(info, "pre", wire.PRE_FAILED)
         (task,) = job.tasks()
-        if task.message or (task.output and task.output.stdout_bytes > limits.INPUT_FILE_BYTES):
-            problem = task.message or f"it printed over {limits.INPUT_FILE_BYTES // limits.MIB} MiB"
+        is_cut = OUTPUT_CUT in task.message
+        if is_cut or (task.output and task.output.stdout_bytes > limits.INPUT_FILE_BYTES):
+            problem = (
+                task.message if is_cut else f"it printed over {limits.INPUT_FILE_BYTES // limits.MIB} MiB"
+            )
             raise GridError(
                 f"the output of the pre-processing program cannot be used: {problem}", wire.PRE_FAILED
             )

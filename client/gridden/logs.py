@@ -95,23 +95,23 @@ class Reader:
     def _one(self, task: TaskInfo) -> Iterator[tuple[Stream, bytes]]:
         """A task that is large or still runs."""
         offsets = {(task.attempt, stream): self._tail_offset(task, stream) for stream in self._streams}
+        fetched = set()
         while True:
             more = False
             for stream in self._streams:
                 offset = offsets.get((task.attempt, stream), 0)
                 if data := self._fetch(task, stream, offset, _CHUNK).data:
                     offsets[task.attempt, stream] = offset + len(data)
+                    fetched.add((task.attempt, stream))
                     more |= len(data) == _CHUNK
                     yield stream, data
             if more:
                 continue
-            if task.state in ENDED and task.machine in self._missing:
-                unread = [
-                    it
-                    for it in self._streams
-                    if not offsets.get((task.attempt, it)) or self._tail is not None
-                ]
-                yield from ((stream, self._cut(_last_lines(task, stream))) for stream in unread)
+            if task.state in ENDED:
+                unread = (stream for stream in self._streams if (task.attempt, stream) not in fetched)
+                yield from (
+                    (stream, data) for stream in unread if (data := self._cut(_last_lines(task, stream)))
+                )
             if task.state in ENDED or not self._follow:
                 return
             self._connection.ask(Wait([self._job], FOLLOW_EVERY_S), list[JobInfo], patient=True)

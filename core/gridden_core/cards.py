@@ -66,8 +66,10 @@ def sets(ip: str, cards: Mapping[str, Card], wanted: CardFilter | None, request:
     suitable = allowed(ip, cards, wanted or CardFilter())
     found = [[card.id for card in suitable]]
     if len(ids) > 1:
+        # Before driver R570, a process can use only one slice. So several are given only where they are asked for.
+        takes_slices = ANY not in ids or bool(wanted and wanted.model)
         by_model: dict[tuple[str, bool], list[str]] = {}
-        for card in suitable:
+        for card in (card for card in suitable if takes_slices or not card.is_slice):
             by_model.setdefault((card.model, card.is_slice), []).append(card.id)
         found = [alike for alike in by_model.values() if len(alike) >= len(ids)]
         # CUDA can use whole cards of two models together, but not a whole card with a slice.

@@ -7,6 +7,8 @@ from msgspec import Struct
 from gridden_core.protocol import Demand
 from gridden_core.resources import Triple
 
+OUTPUT_CUT = "output was cut"  # in the message of an attempt whose output is not whole
+
 
 class Receipt(Struct):
     id: str

@@ -21,11 +21,18 @@ def test_no_process_is_left_after_a_stop(shared, tmp_path, escape):
 @pytest.mark.parametrize("escape", ["", "setsid", "env -i setsid"])
 def test_a_task_that_leaves_a_child_ends_and_takes_it_along(shared, escape):
     bystander = shared.client.submit(["sleep", "600"], on="node1")
-    job = shared.client.submit(shell=f"{escape} sleep 600 & echo $!", on="node1", array="1-20", grace="0.5s")
+    job = shared.client.submit(shell=f"{escape} sleep 600 & echo $!", on="node1", array="1-6", cpus=0.1)
     assert job.wait(60).state == "success"
     assert not any(psutil.pid_exists(int(pid)) for pid in job.logs().split())
+    assert "left processes behind" in job.tasks()[0].message
     assert bystander.info().state == "running"
     bystander.stop()
+
+
+def test_a_filter_on_a_scripts_output_gets_to_finish(shared):
+    job = shared.client.submit(shell="exec > >(sleep 0.1; sort); echo b; echo a")
+    job.wait()
+    assert (job.logs(), job.tasks()[0].message) == (b"a\nb\n", "")
 
 
 def test_a_program_under_a_shell_gets_its_signal_and_its_time(shared, tmp_path):

@@ -49,6 +49,8 @@ def test_shares_fill_one_card_before_they_start_on_the_next(host):
 
     assert len(set(host.given(4, gpus=0.25))) == 1
     assert host.given(4, gpus=0.5) == ["0", "0", "1", "1"]
+    growth = host.cluster.run("run", "--gpus", 0.5, "printenv", "TF_FORCE_GPU_ALLOW_GROWTH")
+    assert growth.stdout == "true\n"
     assert "there is for 4" in host.cluster.client.submit(["true"], count=5, gpus=0.5).warning
 
 

@@ -11,12 +11,12 @@ T4 = {"mib": 15360, "model": "Tesla T4"}
 @pytest.mark.parametrize("algorithm", ["lachesis", "clotho"])
 def test_a_job_chooses_by_card_and_never_gets_a_mix(host, algorithm):
     host.cluster.client.use_algorithm(algorithm)
-    cut = [card("GPU-cut", 4, mig=True), mig_slice("MIG-a", "GPU-cut")]
+    cut = [card("GPU-cut", 4, mig=True), mig_slice("MIG-a", "GPU-cut"), mig_slice("MIG-b", "GPU-cut")]
     host.start(card("GPU-t1", 0, **T4), card("GPU-a1", 1), card("GPU-t2", 2, **T4), card("GPU-a2", 3), *cut)
 
     assert host.given(2, gpu_model="a100") == host.given(2, gpu_mem="40G") == ["GPU-a1", "GPU-a2"]
     assert host.given(2, gpu_model="T4", gpu_mem="16G") == ["GPU-t1", "GPU-t2"]
-    assert host.given(1, gpu_model="2g.20gb") == ["MIG-a"]
+    assert host.given(1, gpus=2, gpu_model="2g.20gb") == ["MIG-a,MIG-b"]
     assert host.given(2, gpus=2) == ["GPU-a1,GPU-a2", "GPU-t1,GPU-t2"]
     assert "MIG" not in host.given(1, gpus=4)[0]
     sweep = host.cluster.run(
@@ -24,6 +24,7 @@ def test_a_job_chooses_by_card_and_never_gets_a_mix(host, algorithm):
     )
     assert set(sweep.stdout.split()) <= {"GPU-t1", "GPU-t2"}
     assert "are like each other" in host.cluster.client.submit(["true"], gpus=5).warning
+    assert "there is for 2" in host.cluster.client.submit(["true"], gpus=2, count=3).warning
     assert "there are NVIDIA A100" in host.cluster.client.submit(["true"], gpu_model="h100").warning
 
 

@@ -50,6 +50,7 @@ def test_ids_alone_may_run_anywhere():
         (b"a,node1\nb,node2\n\nExported 2027-01-02\n", 4),
         (b"dataid,nodes\na,node1\nExported 2027-01-02\n", 3),
         (b"a,node1,5\nb,node2,7\n,,\nTotal,,12\n", 4),
+        (b"a,node1,5\nb,node2,7\nTotal,,12\n", 3),
         (b"1\n2\n3\n\nExported 2027-01-02\n", 5),
         (b"a,node1\ndataid,nodes\nb,node2\n", 1),
         ("a,node1\nb,node1,大阪\n".encode("shift_jis"), 2),

@@ -38,11 +38,14 @@ def main() -> None:
     except pynvml.NVMLError as error:
         _print(Reading(trouble=f"NVML says: {error}"))
     else:
-        events = _optional(pynvml.nvmlEventSetCreate)
+        events = None
+        with contextlib.suppress(pynvml.NVMLError):
+            events = pynvml.nvmlEventSetCreate()
         _print(Reading(cards=_read_cards(count, events)))
         sys.stdin.read()
         _print(_errors(events) if events else {})
-        _optional(pynvml.nvmlShutdown)
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlShutdown()
 
 
 def _print(value: Reading | Errors) -> None:

@@ -109,11 +109,13 @@ class Watcher:
         if self._state is None:
             return set()
         runner, earlier = files.lock_holder(self._state / "runner.lock"), self._last_pids
+        lineages = {pid: list(procfs.ancestors(pid)) for pid in pids}
+        # A child of the runner itself has no launcher any more: it is stuck, and its task has been given up.
         self._ours = {
-            pid for pid in pids if pid in self._ours or (runner and runner in procfs.ancestors(pid))
+            pid for pid, its in lineages.items() if (runner in its[1:] if its else pid in self._ours)
         }
         self._last_pids = pids
-        return {pid for pid in pids - self._ours if earlier is None or pid in earlier or procfs.stat(pid)}
+        return {pid for pid in pids - self._ours if earlier is None or pid in earlier or lineages[pid]}
 
     def _load(self) -> Memory:
         with contextlib.suppress(OSError, msgspec.DecodeError):

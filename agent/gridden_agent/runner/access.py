@@ -20,6 +20,16 @@ def denied(grant: Grant, settings: Settings) -> frozenset[Device]:
     return frozenset(device for gpu in settings.gpus for device in gpu.devices) - needed
 
 
+def defaults(grant: Grant) -> dict[bytes, bytes]:
+    """TensorFlow and JAX would take nearly all of a card's memory at their start, though it is shared."""
+    is_share = any(kind == "GPU" and amount < 1 for kind, _, amount in grant.resources)
+    return (
+        {b"TF_FORCE_GPU_ALLOW_GROWTH": b"true", b"XLA_PYTHON_CLIENT_PREALLOCATE": b"false"}
+        if is_share
+        else {}
+    )
+
+
 def variables(grant: Grant, settings: Settings, closed: frozenset[Device]) -> bytes:
     """CUDA counts only the cards that it can open."""
     own, uuids = ids(grant, "GPU"), {gpu.id: gpu.uuid for gpu in settings.gpus}

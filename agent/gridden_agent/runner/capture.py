@@ -8,7 +8,7 @@ from functools import partial
 from gridden_agent.runner.poller import Poller
 from gridden_core import limits
 from gridden_core.limits import LAST_BYTES, LAST_LINES
-from gridden_core.records import LastLines, Span
+from gridden_core.records import OUTPUT_CUT, LastLines, Span
 from gridden_core.requests import file_name
 from gridden_core.units import format_size
 
@@ -134,7 +134,7 @@ class Capture:
                 limit = format_size(self._limit_bytes / limits.MIB)
                 stream.is_cut, self.message = (
                     True,
-                    f"output was cut at {limit}; its beginning and its end are kept",
+                    f"{OUTPUT_CUT} at {limit}; its beginning and its end are kept",
                 )
                 stream.buffer += f"\n[gridden: {self.message}]\n".encode()
 
@@ -155,5 +155,5 @@ class Capture:
             finally:
                 os.close(fd)
         except OSError as error:
-            self.message = f"output was cut: {error.strerror}"
+            self.message = f"{OUTPUT_CUT}: {error.strerror}"
         return offset, size

@@ -28,12 +28,12 @@ class Feed:
         self._received, self._is_whole = 0, False
 
     def take(self, offset: int, data: bytes) -> bool:
-        """No data is the end. A piece that was taken before counts as taken again."""
-        if offset < self._received or self._is_whole:
+        """No data is the end. What was taken before is passed over."""
+        if self._is_whole or (data and offset + len(data) <= self._received):
             return True
         if offset > self._received or (data and len(self._buffer) > limits.INPUT_CHUNK_BYTES):
             return False
-        self._buffer += data
+        self._buffer += data[self._received - offset :]
         self._received, self._is_whole = offset + len(data), not data
         if self._fd is not None:
             self._poller.watch(self._fd, self._write, WRITE)

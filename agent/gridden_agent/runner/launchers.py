@@ -7,38 +7,22 @@ import signal
 import socket
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from gridden_agent import procfs
 from gridden_agent.runner import launching, stopping
-from gridden_agent.runner.cgroups import Cgroup, Cgroups, Confinement
+from gridden_agent.runner.cgroups import Cgroup, Cgroups
 from gridden_agent.runner.launching import LENGTH_BYTES, Ending, Request
-from gridden_agent.runner.owner import Account
 from gridden_agent.runner.permits import Permits
 from gridden_agent.runner.poller import READ, WRITE, Poller
+from gridden_agent.runner.setting import Kind, Setting
 from gridden_core.orders import Launch
 
 IDLE_S = 5.0
 
 _decode = msgspec.msgpack.Decoder(Ending).decode
-
-
-class Kind(NamedTuple):
-    """What is settled about a launcher at its birth."""
-
-    account: Account
-    confinement: Confinement
-
-
-class Setting(NamedTuple):
-    """What all the tasks of an allocation run under."""
-
-    kind: Kind
-    defaults: bytes
-    granted: bytes
 
 
 class Launcher:
@@ -202,11 +186,11 @@ class Launchers:
             self._retire(launcher)
         return ended
 
-    def kill_strays(self) -> bool:
-        """The processes of a launcher that was killed become the runner's children. Returns whether any is left."""
+    def kill_strays(self) -> list[procfs.Stat]:
+        """The processes of a launcher that was killed become the runner's children. Returns those that are left."""
         strays = procfs.tree(pid for pid in procfs.children(os.getpid()) if pid not in self.by_pid)
         stopping.send(strays, signal.SIGKILL)
-        return bool(strays)
+        return list(filter(None, map(procfs.stat, strays)))
 
     def _dismiss_oldest(self) -> None:
         self._unlist(launcher := next(iter(self._idle)))

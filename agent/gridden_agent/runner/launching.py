@@ -41,8 +41,8 @@ class Request(Struct, array_like=True, gc=False):
     """It comes with the descriptors for standard output and error, and for the input if the runner gives that."""
 
     launch: Launch | None  # None if it is the last one again, in the same allocation
-    defaults: bytes  # variables that the submitter's go over
-    granted: bytes  # and those that go over all
+    defaults: bytes  # these two are its Setting's
+    granted: bytes
     variables: dict[bytes, bytes]  # this task's own
     needs_permit: bool  # it is sent while another task runs, and the runner may recall it
 

@@ -12,14 +12,15 @@ from gridden_agent.channel import Settings
 from gridden_agent.runner import access, feed, journal, launching, owner, predecessors
 from gridden_agent.runner.allocations import Allocation, Allocations, Attempt
 from gridden_agent.runner.capture import Capture
-from gridden_agent.runner.cgroups import Cgroups, Confinement
-from gridden_agent.runner.launchers import Kind, Launcher, Launchers, Setting
+from gridden_agent.runner.cgroups import Cgroups
+from gridden_agent.runner.launchers import Launcher, Launchers
 from gridden_agent.runner.launching import Ending
 from gridden_agent.runner.poller import Poller
-from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, STUCK_S, Task
+from gridden_agent.runner.setting import Setting, of_allocation, variables_of
+from gridden_agent.runner.stopping import STUCK_S, patience_s
+from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, Task
 from gridden_core import daemon
-from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads, unpack_env
-from gridden_core.orders import Assignment, Key, Result
+from gridden_core.orders import Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
 NEVER = float("inf")
@@ -176,7 +177,7 @@ class Processes:
                 task.feed = feed.Feed(self._poller)
                 fds.append(task.feed.tasks_end)
             setting.kind.account.hand_over(fds)
-            launcher.start(launch, setting, _variables(launch.job, told), fds, is_next=behind is not None)
+            launcher.start(launch, setting, variables_of(attempt), fds, is_next=behind is not None)
         except OSError:
             task.close()
             if not behind:
@@ -224,24 +225,12 @@ class Processes:
         return task.attempt.key in self.tasks
 
     def _setting(self, allocation: Allocation) -> Setting:
-        grant, settings = allocation.grant, self.settings
-        denied = access.denied(grant, settings)
-        if denied and not self.cgroups.device_filter:
-            denied = frozenset()
-        cpus, mem_mib = (allocation.cpus, allocation.mem_mib) if self.cgroups.claimed else (0, 0)
-        kind = Kind(
-            owner.find(allocation.launch.owner, settings.shared_account), Confinement(cpus, mem_mib, denied)
-        )
-        defaults = dict.fromkeys(THREAD_VARIABLES if allocation.cpus else (), threads(allocation.cpus))
-        mark = pack_env({predecessors.MARK: b"%b:%d" % (self.allocations.token.encode(), allocation.number)})
-        return Setting(
-            kind, pack_env(defaults), mark + access.variables(grant, settings, denied) + grant.variables
-        )
+        return of_allocation(allocation, self.settings, self.cgroups, self.allocations.token)
 
     def _heard(self, task: Task, ending: Ending) -> None:
         task.ending = ending
         if ending.others_left:
-            task.stop(time.monotonic())
+            task.linger(time.monotonic())
             self.due = 0
         else:
             self._finish(task, time.monotonic(), reusable=ending.status is not None)
@@ -249,7 +238,8 @@ class Processes:
     def _look(self, task: Task, now: float) -> None:
         before = task.seen
         task.look(now)
-        if new := [(pid, stat.start) for pid, stat in task.seen.items() if pid not in before]:
+        new = [(pid, stat.start) for pid, stat in task.seen.items() if pid not in before]
+        if new or not task.seen:  # a launcher that hangs could start its task much later
             self._journal.add(journal.Seen([*new, task.launcher.identity]))
         task.capture.listen()
         task.capture.spill()
@@ -262,9 +252,9 @@ class Processes:
 
     def _finish_bereft(self, now: float) -> None:
         """Their processes have come to the runner, which cannot tell whose each is."""
-        any_left = bool(self._bereft) and self._launchers.kill_strays()
+        strays = self._launchers.kill_strays() if self._bereft else []
         for task, since in list(self._bereft.items()):
-            if any_left and now < since + STUCK_S:
+            if strays and now < since + patience_s(strays):
                 self.due = min(self.due, now + CLOSE_LOOK_S)
             else:
                 self._finish(task, now, reusable=False)
@@ -297,13 +287,3 @@ class Processes:
             yield journal.Seen(
                 [*((pid, stat.start) for pid, stat in task.seen.items()), task.launcher.identity]
             )
-
-
-def _variables(job: int, told: Assignment) -> dict[bytes, bytes]:
-    own = {
-        b"GRIDDEN_JOBID": b"J.%d" % job,
-        b"GRIDDEN_TASKID": b"T.%d.%03d" % (job, told.index),
-        b"GRIDDEN_INDEX": b"%d" % told.index,
-        b"GRIDDEN_ATTEMPT": b"%d" % told.attempt,
-    }
-    return unpack_env(told.variables) | own if told.variables else own

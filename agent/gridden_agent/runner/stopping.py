@@ -10,6 +10,9 @@ from gridden_agent.procfs import Stat
 
 LAST_CALL = 0.8  # of the grace. Those that have had no SIGTERM by then get it, whoever their parent is
 
+STUCK_S = 2.0  # what has not begun to exit by then, after SIGKILL, hangs in the kernel
+EXITING_S = 60.0  # to give back much memory, or a GPU, takes a while
+
 # A shell passes no signal on to its children.
 _SHELLS = {
     "sh",
@@ -50,6 +53,11 @@ class Stopping:
                 if procfs.program(pid) in _SHELLS:
                     shells.add(pid)
         send(due, signal.SIGTERM)
+
+
+def patience_s(killed: Iterable[Stat]) -> float:
+    """How long to wait for these to end, before their task is given up without that."""
+    return EXITING_S if any(stat.is_exiting for stat in killed) else STUCK_S
 
 
 def send_to_groups(pids: Iterable[int], number: int) -> None:

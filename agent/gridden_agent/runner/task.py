@@ -10,13 +10,13 @@ from gridden_agent.runner.capture import Capture
 from gridden_agent.runner.feed import Feed
 from gridden_agent.runner.launchers import Launcher
 from gridden_agent.runner.launching import Ending
-from gridden_agent.runner.stopping import Stopping, send, send_to_groups
+from gridden_agent.runner.stopping import Stopping, patience_s, send, send_to_groups
 from gridden_core.orders import Result
 from gridden_core.units import format_time
 
 FIRST_LOOK_S = 0.05  # a task that ends sooner costs no look at /proc
 CLOSE_LOOK_S = 0.02  # while it is being stopped, or is young and has its memory polled
-STUCK_S = 2.0  # and a second more for each GiB. What has not ended by then hangs in the kernel
+LINGER_S = 1.0  # for what its first process leaves behind to end by itself, as a `tee` or a `gzip` does
 
 
 class Task:
@@ -37,12 +37,18 @@ class Task:
         self._verdict: tuple[str, str] | None = None
         self._stopping: Stopping | None = None
         self._unheeded_since: float | None = None  # since when there is nothing left but to wait for its end
+        self._linger_until: float | None = None
+        self._note = ""
         self._paused_at: float | None = None
         self._paused_s = 0.0  # which does not count against its time limit
         self._peak_mib = self._weighed_mib = 0.0
 
     def begin(self, now: float) -> None:
         self.began, self.due = now, now + (CLOSE_LOOK_S if self._polled else FIRST_LOOK_S)
+
+    def linger(self, now: float) -> None:
+        """Its first process has ended, and others have not."""
+        self._linger_until, self.due = now + LINGER_S, now
 
     def stop(self, now: float, result: str | None = None, message: str = "", at_once: bool = False) -> None:
         """SIGTERM, and SIGKILL after the grace. The first reason stands."""
@@ -80,6 +86,13 @@ class Task:
             self.due = min(self.due, deadline)
             if now >= deadline:
                 self.stop(now, "timeout", f"it reached its time limit of {format_time(launch.time_limit_s)}")
+        if self._linger_until and self._stopping is None:
+            self.due = min(self.due, self._linger_until)
+            if now >= self._linger_until:
+                self._note = (
+                    "it left processes behind, which were stopped; a script waits for its own with `wait`"
+                )
+                self.stop(now)
         if stopping := self._stopping:
             self.due = now + CLOSE_LOOK_S
             if now < stopping.kill_at:
@@ -92,7 +105,7 @@ class Task:
     def is_stuck(self, now: float) -> bool:
         """It is being stopped and does not end, as on a hung file system."""
         since = self._unheeded_since
-        return since is not None and now > since + STUCK_S + self._peak_mib / 1024
+        return since is not None and now > since + patience_s(self.seen.values())
 
     def result(self, now: float) -> Result:
         ending, cgroup = self.ending, self.launcher.cgroup
@@ -105,8 +118,8 @@ class Task:
         if ending and ending.started:
             started, duration_s = ending.started, ending.duration_s
         span = self.capture.finish()
-        if self.capture.message:
-            message = "; ".join(filter(None, (message, self.capture.message)))
+        if self.capture.message or self._note:
+            message = "; ".join(filter(None, (message, self.capture.message, self._note)))
         return Result(
             self.attempt.key,
             result,

@@ -55,11 +55,12 @@ class Piping:
             if not (self._has_ended or self._latest or self._latest_start):
                 self._read(None)
             before = {attempt: offsets.get(attempt, 0) for attempt in job.running_attempts()}
-            offsets = {it: None if at is None else self._push(job, it, at) for it, at in before.items()}
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if offsets == before else _SHORTEST_PAUSE_S
-            if not self._has_ended and self._latest_start + len(self._latest) in offsets.values():
+            after = {it: None if at is None else self._push(job, it, at) for it, at in before.items()}
+            offsets |= after
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S) if after == before else _SHORTEST_PAUSE_S
+            if not self._has_ended and self._latest_start + len(self._latest) in after.values():
                 self._read(_LONGEST_PAUSE_S)
-            elif offsets == before:
+            elif after == before:
                 time.sleep(pause_s)
 
     def _push(self, job: Job, attempt: Attempt, offset: int) -> int | None:

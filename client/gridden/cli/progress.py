@@ -25,12 +25,26 @@ def interrupt_on(*numbers: int) -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """A signal that comes meanwhile takes effect at the end."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    """One signal that comes meanwhile takes effect at the end. A second one does so at once."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
+    caught = list[int]()
+
+    def restore() -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    def defer(number: int, _: object) -> None:
+        caught.append(number)
+        restore()
+
+    for number in (number for number, handler in handlers.items() if handler != signal.SIG_IGN):
+        signal.signal(number, defer)
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        restore()
+    if caught:
+        signal.raise_signal(caught[0])
 
 
 @contextmanager

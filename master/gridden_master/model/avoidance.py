@@ -32,7 +32,7 @@ def score(
         succeeded or (duration_s < QUICK_S and outcome.kind not in ("lost", "stopped"))
     ):
         scores = scores_of(state, job)
-        scores.latest, scores.heard = allocation, state.now
+        scores.latest, scores.heard = scores.latest if succeeded else allocation, state.now
         for place in places(allocation):
             its = scores.at.get(place) or scores.at.setdefault(place, Score())
             if not (succeeded and its.successes and not its.streak):

@@ -244,7 +244,7 @@ class Scores:
     family: Hashable  # a job's number, or what separate jobs have in common
     owner: str
     heard: float
-    latest: Allocation | None = None  # of the last result
+    latest: Allocation | None = None  # of the last failure
     at: dict[Place, Score] = field(default_factory=dict)
     avoided: dict[Place, float] = field(default_factory=dict)  # until when
 

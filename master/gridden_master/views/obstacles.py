@@ -122,6 +122,8 @@ def _shortfall(hosts: list[Host], part: Demand, room: int) -> str:
     if room:
         return f"it needs room for {part.count} tasks of {each} at once, and there is for {room}"
     if part.cards or any(card_sets(host, part) for host in hosts):
-        return f"no one machine has {each} on cards that suit it and are like each other"
+        has_slices = any(card.is_slice for host in hosts for card in host.cards.values())
+        slices = "; --gpu-model mig asks for MIG slices" if has_slices else ""
+        return f"no one machine has {each} on cards that suit it and are like each other{slices}"
     named = [f"{kind} {id_}" for kind, id_, _ in part.resources if id_ != ANY]
     return f"no one machine has {each}" + (f" (it names {some(named)})" if named else "")

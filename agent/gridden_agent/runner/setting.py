@@ -1,0 +1,50 @@
+"""What the runner adds to a launch: the account, the confinement and the variables that its tasks run under."""
+
+from typing import NamedTuple
+
+from gridden_agent.channel import Settings
+from gridden_agent.runner import access, owner, predecessors
+from gridden_agent.runner.allocations import Allocation, Attempt
+from gridden_agent.runner.cgroups import Cgroups, Confinement
+from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads, unpack_env
+
+
+class Kind(NamedTuple):
+    """What is settled about a launcher at its birth."""
+
+    account: owner.Account
+    confinement: Confinement
+
+
+class Setting(NamedTuple):
+    """It holds for all the tasks of an allocation."""
+
+    kind: Kind
+    defaults: bytes  # variables that the submitter's go over
+    granted: bytes  # and those that go over all
+
+
+def of_allocation(allocation: Allocation, settings: Settings, cgroups: Cgroups, token: str) -> Setting:
+    grant, account = allocation.grant, owner.find(allocation.launch.owner, settings.shared_account)
+    denied = access.denied(grant, settings)
+    if denied and not cgroups.device_filter:
+        denied = frozenset()
+    cpus, mem_mib = (allocation.cpus, allocation.mem_mib) if cgroups.claimed else (0, 0)
+    defaults = dict.fromkeys(THREAD_VARIABLES if allocation.cpus else (), threads(allocation.cpus))
+    mark = pack_env({predecessors.MARK: b"%b:%d" % (token.encode(), allocation.number)})
+    return Setting(
+        Kind(account, Confinement(cpus, mem_mib, denied)),
+        pack_env(defaults | access.defaults(grant)),
+        mark + access.variables(grant, settings, denied) + grant.variables,
+    )
+
+
+def variables_of(attempt: Attempt) -> dict[bytes, bytes]:
+    job, told = attempt.launch.job, attempt.assignment
+    own = {
+        b"GRIDDEN_JOBID": b"J.%d" % job,
+        b"GRIDDEN_TASKID": b"T.%d.%03d" % (job, told.index),
+        b"GRIDDEN_INDEX": b"%d" % told.index,
+        b"GRIDDEN_ATTEMPT": b"%d" % told.attempt,
+    }
+    return unpack_env(told.variables) | own if told.variables else own
