@@ -7,8 +7,10 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 demo: $(VENV)/.product ## Run a real job on a throw-away cluster
 	gridden run --local --array 1-8 --shell 'echo "task $$GRIDDEN_INDEX ran on $$GRIDDEN_MACHINE"'
 
+# Compiled first, since the tests start thousands of processes, which may not be allowed to cache that.
 test: $(VENV)/.dev
-	pytest -q -n 4 --dist loadfile
+	python -m compileall -q agent algorithms client core dashboard master simulator
+	pytest -q -n 5 --dist loadfile
 
 lint: $(VENV)/.dev
 	ruff check .

@@ -33,8 +33,6 @@ def main() -> None:
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
-    except pynvml.NVMLError_LibraryNotFound:
-        _print(Reading(has_library=False))
     except pynvml.NVMLError as error:
         _print(Reading(trouble=f"NVML says: {error}"))
     else:

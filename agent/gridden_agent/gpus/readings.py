@@ -33,7 +33,6 @@ class CardReading(Struct):
 
 
 class Reading(Struct):
-    has_library: bool = True
     trouble: str = ""
     cards: list[CardReading] = []
 

@@ -1,6 +1,7 @@
 """Starts one probe after another, in a thread. NVML can hang, so the agent only ever reads the conclusions."""
 
 import contextlib
+import ctypes
 import select
 import subprocess
 import sys
@@ -41,8 +42,11 @@ class Watcher:
         self._last_pids: set[int] | None = None
         self._stuck: list[subprocess.Popen[bytes]] = []
         self._woken, self._first_look = threading.Event(), threading.Event()
-        threading.Thread(target=self._watch, daemon=True).start()
-        self._first_look.wait(FIRST_LOOK_S)
+        if _has_library():
+            threading.Thread(target=self._watch, daemon=True).start()
+            self._first_look.wait(FIRST_LOOK_S)
+        else:
+            self.cards = self.cards._replace(note="")
 
     def obey(self, order: Drain) -> None:
         self._draining = order.draining
@@ -64,8 +68,6 @@ class Watcher:
             self._conclude(reading)
             self.resting = self._draining and not in_use and bool(self._known)
             self._first_look.set()
-            if not reading.has_library and not self._known:
-                return
             self._woken.wait(None if self.resting else EVERY_S)
 
     def _ask(self) -> tuple[subprocess.Popen[bytes] | None, Reading]:
@@ -124,6 +126,16 @@ class Watcher:
                 if memory.boot == procfs.boot_id():
                     return memory
         return Memory(procfs.boot_id())
+
+
+def _has_library() -> bool:
+    """It is let go of at once, so that the agent holds nothing of a driver that may be upgraded."""
+    try:
+        library = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    ctypes.CDLL(None).dlclose(ctypes.c_void_p(library._handle))
+    return True
 
 
 def _next_line(probe: subprocess.Popen[bytes], kind: type[T], timeout_s: float) -> T | None:
