@@ -1,6 +1,7 @@
 """The limits of `ulimit`, which a task takes from its submitter."""
 
 import resource
+from functools import lru_cache
 
 NONE = -1  # Python's own number for this differs between its versions
 
@@ -20,9 +21,10 @@ KINDS = (
 
 def own() -> tuple[int, ...]:
     """The soft ones."""
-    return tuple(_plain(resource.getrlimit(kind)[0]) for kind in KINDS)
+    return _soft(tuple(map(resource.getrlimit, KINDS)))
 
 
+@lru_cache(maxsize=16)
 def are_valid(limits: tuple[int, ...]) -> bool:
     return len(limits) <= len(KINDS) and all(_plain(limit) == limit for limit in limits)
 
@@ -33,6 +35,11 @@ def take_on(limits: tuple[int, ...]) -> None:
         hard = resource.getrlimit(kind)[1]
         is_within = soft != NONE and (_plain(hard) == NONE or soft < hard)
         resource.setrlimit(kind, (soft if is_within else hard, hard))
+
+
+@lru_cache(maxsize=1)
+def _soft(pairs: tuple[tuple[int, int], ...]) -> tuple[int, ...]:
+    return tuple(_plain(soft) for soft, _ in pairs)
 
 
 def _plain(limit: int) -> int:

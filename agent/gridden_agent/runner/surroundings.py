@@ -1,6 +1,7 @@
 """A task's directory, environment and input file. Only a launcher calls these, as the owner."""
 
 import os
+import time
 from functools import lru_cache
 
 from gridden_agent.runner.owner import Account, CannotStart, show
@@ -20,17 +21,26 @@ def enter(launch: Launch) -> None:
 
 
 def environment(launch: Launch, account: Account, defaults: bytes, granted: bytes) -> dict[bytes, bytes]:
-    """The submitter's, less what is wrong on this machine. What the job sets by name is left as it is."""
-    env = _DEFAULTS | _unpacked(defaults) | _unpacked(launch.env or b"")
+    """What the job sets by name is left as it is."""
+    inherited = _inherited(launch.env or b"", launch.owner, account, defaults, int(time.monotonic() * 20))
+    return inherited | _unpacked(launch.variables) | _unpacked(granted)
+
+
+@lru_cache(maxsize=1)
+def _inherited(
+    packed: bytes, owner: str, account: Account, defaults: bytes, _moment: int
+) -> dict[bytes, bytes]:
+    """The submitter's, less what is wrong on this machine. A flood of jobs has its folders looked at every 50 ms."""
+    env = _DEFAULTS | unpack_env(defaults) | _unpacked(packed)
     for name in _TEMPORARY:
         if name in env and not os.access(env[name] + b"/.", os.W_OK):
             del env[name]
     home = os.fsencode(account.home)
     if env.setdefault(b"HOME", home) != home and not os.access(env[b"HOME"] + b"/.", os.X_OK):
         env[b"HOME"] = home
-    if env.get(b"USER") != os.fsencode(launch.owner):
+    if env.get(b"USER") != os.fsencode(owner):
         env[b"USER"] = env[b"LOGNAME"] = os.fsencode(account.name)
-    return env | _unpacked(launch.variables) | _unpacked(granted)
+    return env
 
 
 def open_input(launch: Launch) -> int | None:

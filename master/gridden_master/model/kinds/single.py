@@ -12,7 +12,7 @@ class Single(Kind):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._key = self._likeness()
-        self.family = _one_copy((job.facts.owner, job.facts.command.partition(" ")[0], self._key[-1]))
+        self.family = _family(job.facts.owner, job.facts.command.partition(" ")[0], self._key[-1])
 
     def unlist(self, state: State) -> None:
         queues.remove(state, self.job, 1)
@@ -93,3 +93,9 @@ class Single(Kind):
 def _one_copy(key: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
     """For all the jobs that have it."""
     return key
+
+
+@lru_cache(maxsize=256)
+def _family(owner: str, program: str, needs: Hashable) -> str:
+    """As text, which is quicker to look up."""
+    return repr((owner, program, needs))
