@@ -70,14 +70,14 @@ class Job:
         return [task for page in self.task_pages(state, start, limit) for task in page]
 
     def task_pages(
-        self, state: str | None = None, start: int = 0, limit: int | None = None
+        self, state: str | None = None, start: int = 0, limit: int | None = None, attempts: bool = True
     ) -> Iterator[list[TaskInfo]]:
-        """Like `tasks`, without holding them all."""
+        """Like `tasks`, without holding them all. It is quicker without their `attempts`."""
         while limit is None or limit > 0:
             size = min(limit or _PAGE, _PAGE)
             yield (
                 page := self._connection.ask(
-                    requests.ListTasks(self.number, start, size, state), list[TaskInfo]
+                    requests.ListTasks(self.number, start, size, state, attempts=attempts), list[TaskInfo]
                 )
             )
             if len(page) < size:

@@ -21,7 +21,7 @@ class Usage(Struct):
 
     run_seconds: float = 0
     cpu_seconds: float = 0
-    peak_mem_mb: float | None = None
+    peak_mem_mb: float | None = 0  # None if it was measured for none of them
     gpu_percent: float | None = None  # the mean use of its cards, sampled while it ran
 
 

@@ -5,7 +5,7 @@ Any other change, such as a new kind of message, needs a new PROTOCOL.
 """
 
 import itertools
-import socket
+import re
 from collections.abc import Iterator
 
 import msgspec
@@ -66,6 +66,10 @@ def split_address(address: str) -> tuple[str, int]:
 def resolve(address: str) -> list[str]:
     """The same with each number that its host's name has, those of IPv4 first. None, if it has none."""
     host, port = split_address(address)
+    if re.fullmatch(r"\d+\.\d+\.\d+\.\d+", host):
+        return [join_address(host, port)]
+    import socket  # only here, since it takes a twentieth of a short command's time
+
     try:
         found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
     except (OSError, ValueError):

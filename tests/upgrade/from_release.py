@@ -39,9 +39,11 @@ class OldCluster:
     def json(self, *arguments):
         return json.loads(self.run(*arguments, "--json"))
 
+    def noted(self, script):
+        return f"echo $GRIDDEN_TASKID $GRIDDEN_ATTEMPT >> {self.ledger}; {script}"
+
     def submit(self, script, *options):
-        noted = f"echo $GRIDDEN_TASKID $GRIDDEN_ATTEMPT >> {self.ledger}; {script}"
-        return self.run("submit", "--clean-env", *options, "--shell", noted)
+        return self.run("submit", "--clean-env", *options, "--shell", self.noted(script))
 
     def upgrade(self, name):
         arguments, _, prefix = self.cluster.commands[name]
@@ -63,9 +65,9 @@ def test_a_busy_cluster_is_upgraded_and_finishes_its_work(bare, old):
     was.run("grid", "exec", "nightly", "load", *step, code=60)
     service = was.submit("sleep 600", "--service", "--on", "node1")
     gang = was.submit(f"echo $GRIDDEN_RANK of $GRIDDEN_SIZE; {go}", "--count", 2)
-    half = was.submit(
-        f'[ $GRIDDEN_INDEX -le 20 ] || {go}; echo "$GRIDDEN_ITEM"', "--each-line", "lines", "--key", "k"
-    )
+    script = f'[ $GRIDDEN_INDEX -le 20 ] || {go}; echo "$GRIDDEN_ITEM"'
+    with_key = "--each-line", "lines", "--key", "k"
+    half = was.submit(script, *with_key)
     later = was.submit("true", "--after", half, "--after", gang)
     wait_until(lambda: list(was.json("job", half)["counts"].values())[:3] == [15, 5, 20])
     before = {job["id"]: was.json("tasks", job["id"]) for job in was.json("jobs") if job["ended"]}
@@ -73,7 +75,8 @@ def test_a_busy_cluster_is_upgraded_and_finishes_its_work(bare, old):
 
     was.upgrade("master")
     assert [{key: job[key] for key in infos[0]} for job in bare.json("jobs")] == infos
-    assert {job: bare.json("tasks", job) for job in before} == before
+    for job, tasks in before.items():
+        assert [{key: task[key] for key in tasks[0]} for task in bare.json("tasks", job)] == tasks
     assert bare.json("grid", "show", "nightly") == grid
     wait_until(lambda: "speaks protocol 1" in bare.machine("node1").reason)
     time.sleep(2 * LOST_AFTER_S)
@@ -96,7 +99,7 @@ def test_a_busy_cluster_is_upgraded_and_finishes_its_work(bare, old):
     assert client.job(ended).retry() == 1
     client.job(ended).wait()
     assert [task.attempt for task in client.job(ended).tasks()] == [1, 4, 1]
-    assert client.submit(["true"], key="k").id == half
+    assert bare.run("submit", "--clean-env", *with_key, "--shell", was.noted(script)).stdout.strip() == half
     assert Client(bare.home / "alice.toml").status().you == "alice"
     bare.run("grid", "exec", "nightly", "load", *step)
     assert read_lines(bare.home / "redone") == ["west"]

@@ -207,7 +207,7 @@ def tasks(job_id: str, state: str | None, json: bool) -> None:
     Example:
       gridden tasks 12 --state failed
     """
-    pages = show.client().job(job_id).task_pages(state)
+    pages = show.client().job(job_id).task_pages(state, attempts=json)
     if json:
         opening = b"["
         for page in filter(None, pages):

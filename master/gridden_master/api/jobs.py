@@ -78,8 +78,10 @@ def submit(context: Context, caller: Caller, request: ask.Submit) -> Steps[list[
 def _difference(state: State, first: JobSpec, second: JobSpec) -> str | None:
     """Not in what the two have inherited, which changes from one login to the next."""
     ours, theirs = _intent(state, first), _intent(state, second)
-    if first.upload and not first.upload.digest:  # it is from before lines had one
-        theirs["other lines"] = ours["other lines"]
+    if (
+        not first.rlimits
+    ):  # it was stored in format 1, which has no digest, and its variables in its environment
+        del ours["other lines"], ours["other variables"]
     return next((words for words in ours if ours[words] != theirs[words]), None)
 
 

@@ -16,6 +16,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
     gpu_sum, gpu_readings = job.gpu_use if isinstance(job, Job) else (0, 0)
     gpu_readings += tally.gpu_readings
     gpu_percent = (gpu_sum + tally.gpu_percent_sum) / gpu_readings if gpu_readings else None
+    peak_mem_mb = tally.peak_mem_mb or (None if tally.run_seconds else 0)
     held = status.held and not status.ended
     return JobInfo(
         id=job_id(facts.number),
@@ -35,7 +36,7 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         time_limit=facts.time_limit_s if status.time_limit_s is None else status.time_limit_s or None,
         max_running=status.max_running,
         after=list(map(job_id, facts.after)),
-        usage=Usage(tally.run_seconds, tally.cpu_seconds, tally.peak_mem_mb or None, gpu_percent),
+        usage=Usage(tally.run_seconds, tally.cpu_seconds, peak_mem_mb, gpu_percent),
         held=held,
         gpu_model=facts.gpu_model,
         gpu_mem_mb=facts.gpu_mem_mib or None,
