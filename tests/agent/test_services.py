@@ -105,7 +105,8 @@ def test_a_large_upload_and_a_slow_answer_get_through(bare, door):
     """This nginx would give up after a second, where the usual one does after a minute."""
     bare.client.submit([sys.executable, "-c", SLOW_SINK], service=True, ingress="app.example.org")
     wait_until(lambda: door("app.example.org", body=b"?") == 204)
-    assert door("app.example.org", body=bytes(20_000_000)) == 204
+    # For a moment, a worker from before the reload may still answer.
+    assert wait_until(lambda: {door("app.example.org", body=bytes(20_000_000))} - {404, None}) == {204}
 
 
 @pytest.mark.parametrize(
