@@ -57,6 +57,7 @@ def test_a_master_on_an_old_copy_of_its_state_starts_nothing(cluster, tmp_path):
 @pytest.mark.parametrize("runner", ["left", "frozen", "killed"])
 def test_a_deleted_state_folder_leaves_one_copy_of_a_task(cluster, tmp_path, runner):
     pids = tmp_path / "pids"
+    pids.touch()  # or the task would print, and its runner write into the folder while that is being deleted
     unmarked = "env -i" if runner != "killed" else ""
     script = f"for pid in $(cat {pids}); do grep -s State /proc/$pid/status; done; echo $$ >> {pids}"
     job = cluster.client.submit(
