@@ -1,6 +1,5 @@
 """What a job takes from the process that submits it."""
 
-import math
 import os
 import re
 from contextlib import suppress
@@ -54,7 +53,6 @@ def _inherited(variables: tuple[tuple[bytes, bytes], ...]) -> bytes:
 
 def _threads_given(env: dict[bytes, bytes]) -> bytes | None:
     """To the task that this process is part of."""
-    with suppress(KeyError, ValueError):
-        if math.isfinite(cores := float(env[b"GRIDDEN_CPUS"])):
-            return threads(cores)
+    with suppress(KeyError, ValueError, OverflowError):
+        return threads(float(env[b"GRIDDEN_CPUS"]))
     return None

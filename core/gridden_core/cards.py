@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from gridden_core.resources import ANY, Amounts, Triple, take_copies
+from gridden_core.resources import ANY, Amounts, Triple, ids_of, take_copies
 from gridden_core.units import format_size
 
 Sets = list[list[str]] | None  # a task's cards come from one of these. None: any will do
@@ -60,7 +60,7 @@ def is_model(name: str, wanted: str) -> bool:
 
 
 def sets(ip: str, cards: Mapping[str, Card], wanted: CardFilter | None, request: Sequence[Triple]) -> Sets:
-    ids = [id_ for kind, id_, _ in request if kind == "GPU"]
+    ids = ids_of(request, "GPU")
     if not ids or (len(ids) == 1 and not wanted):
         return None
     suitable = allowed(ip, cards, wanted or CardFilter())

@@ -241,7 +241,7 @@ def _check_array(spec: JobSpec, count: int) -> None:
     elif spec.upload:
         upload = spec.upload
         require(
-            len(upload.token) + len(upload.digest) < 150 and upload.count > 0,
+            len(upload.token) < 100 and len(upload.digest) < 50 and upload.count > 0,
             "that is not an upload of lines",
         )
         indexes.check_size(spec.upload.count)

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from gridden_core import cards
 from gridden_core.protocol import Demand, Host, Offer, Placement
-from gridden_core.resources import ANY, Amounts, Triple, millionths, room_for
+from gridden_core.resources import ANY, Amounts, Triple, ids_of, millionths, room_for
 
 
 class Refused(Exception):
@@ -169,7 +169,7 @@ def _check(offer: Offer, part: int, placement: Placement, hosts: Mapping[str, Ho
     if resources is None:
         raise Refused(f"{taskid} asks for {demand.resources} with real ids, but is given {given}")
     if (sets := card_sets(host, demand)) is not None:
-        ids = {id_ for kind, id_, _ in resources if kind == "GPU"}
+        ids = set(ids_of(resources, "GPU"))
         if not any(ids.issubset(alike) for alike in sets):
             raise Overlooked(f"{taskid} is given cards of {host.ip} that do not suit it, or each other")
     return Booking(taskid, part, host, resources)

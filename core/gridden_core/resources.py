@@ -51,6 +51,10 @@ def total(resources: Iterable[Triple], kind: str) -> float:
     return plain(sum(millionths(amount) for k, _, amount in resources if k == kind))
 
 
+def ids_of(resources: Iterable[Triple], kind: str) -> list[str]:
+    return [id_ for its_kind, id_, _ in resources if its_kind == kind]
+
+
 def split_counted(request: Iterable[Triple]) -> list[Triple]:
     """The request with `GPU . 2` as two triples of one card each."""
     result: list[Triple] = []

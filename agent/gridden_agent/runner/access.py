@@ -3,15 +3,12 @@
 from gridden_agent.channel import Device, Settings
 from gridden_core.jobs import pack_env
 from gridden_core.orders import Grant
-
-
-def ids(grant: Grant, kind: str) -> list[str]:
-    return list(dict.fromkeys(id_ for its_kind, id_, _ in grant.resources if its_kind == kind))
+from gridden_core.resources import ids_of
 
 
 def may_open(grant: Grant) -> list[str]:
     """The tasks of a gang reach each other's cards, or NCCL would lose its direct path between them."""
-    return grant.gang_gpus or ids(grant, "GPU")
+    return grant.gang_gpus or ids_of(grant.resources, "GPU")
 
 
 def denied(grant: Grant, settings: Settings) -> frozenset[Device]:
@@ -32,7 +29,7 @@ def defaults(grant: Grant) -> dict[bytes, bytes]:
 
 def variables(grant: Grant, settings: Settings, closed: frozenset[Device]) -> bytes:
     """CUDA counts only the cards that it can open."""
-    own, uuids = ids(grant, "GPU"), {gpu.id: gpu.uuid for gpu in settings.gpus}
+    own, uuids = dict.fromkeys(ids_of(grant.resources, "GPU")), {gpu.id: gpu.uuid for gpu in settings.gpus}
     counted = [gpu.id for gpu in settings.gpus if closed.isdisjoint(gpu.devices)]
     names = uuids if settings.gpus_by_uuid else {id_: str(index) for index, id_ in enumerate(counted)}
     return pack_env(

@@ -31,7 +31,7 @@ from gridden_core.orders import (
     Running,
     Start,
 )
-from gridden_core.resources import CORE, total
+from gridden_core.resources import CORE, ids_of, total
 
 _BRIEF_S = 0.02
 
@@ -163,7 +163,7 @@ class Allocations:
         if allocation is None:
             assert launch and batch.grant
             cpu, mem = (total(batch.grant.resources, kind) for kind in ("CPU", "MEM"))
-            ports = frozenset(int(id_) for kind, id_, _ in batch.grant.resources if kind == "PORT")
+            ports = frozenset(map(int, ids_of(batch.grant.resources, "PORT")))
             allocation = Allocation(batch.allocation, batch.grant, launch, cpu / CORE, mem, ports)
             self.by_number[batch.allocation] = allocation
         elif launch:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gridden_core.jobs import pack_env
 from gridden_core.orders import Assignment, Batch, Grant, Launch, Start
-from gridden_core.resources import CORE, total
+from gridden_core.resources import CORE, ids_of, total
 from gridden_core.wire import join_address
 from gridden_master.model.state import Allocation, Attempt, Job, State
 
@@ -48,7 +48,7 @@ def roster(allocations: list[Allocation]) -> bytes:
 
 
 def ids(allocation: Allocation, kind: str) -> list[str]:
-    return [id_ for its_kind, id_, _ in allocation.resources if its_kind == kind]
+    return ids_of(allocation.resources, kind)
 
 
 def address(allocation: Allocation) -> str:

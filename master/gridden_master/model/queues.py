@@ -14,13 +14,17 @@ NOWHERE = frozenset[str]()
 def own(
     job: Job, key: Hashable, part: int = 0, node: str | None = None, avoid: frozenset[str] = NOWHERE
 ) -> Queue:
-    key = (key, avoid) if avoid else key
+    key = key_avoiding(key, avoid)
     return job.queues.get(key) or job.queues.setdefault(key, Queue(key, job, part, node, avoid))
 
 
 def shared(state: State, key: Hashable, avoid: frozenset[str] = NOWHERE) -> Queue:
-    key = (key, avoid) if avoid else key
+    key = key_avoiding(key, avoid)
     return state.shared_queues.get(key) or state.shared_queues.setdefault(key, Queue(key, None, avoid=avoid))
+
+
+def key_avoiding(key: Hashable, avoid: frozenset[str]) -> Hashable:
+    return (key, avoid) if avoid else key
 
 
 def avoided_by(job: Job, index: int) -> frozenset[str]:

@@ -22,8 +22,7 @@ class Single(Kind):
 
     def fullest_queue(self, state: State) -> Queue | None:
         """One that is queued at a runner has left its queue, but still waits."""
-        avoid = queues.avoided_by(self.job, 1)
-        key = (self._key, avoid) if avoid else self._key
+        key = queues.key_avoiding(self._key, queues.avoided_by(self.job, 1))
         return state.shared_queues.get(key) if self.job.tally.counts["waiting"] else None
 
     def is_known_to_fit(self, state: State) -> bool:
