@@ -38,6 +38,7 @@ class Settings(Message):
     ports: tuple[int, int] = (0, 0)  # the first, and the one after the last
     gpus: list[GpuAccess] = []  # all of the host's, in PCI order
     gpus_by_uuid: bool = False  # an index might name the wrong one
+    interface: str = ""  # the one that has the machine's address
 
 
 class Greeting(Message):
@@ -48,6 +49,7 @@ class Greeting(Message):
     device_filter: bool = False
     taken_ports: list[int] = []  # those that no task has booked, and that somebody listens on
     trespassers: dict[str, int] = {}  # by GPU: a job that uses it, and was not given it
+    busy_ports: list[int] = []  # see Beat
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import platform
 import shutil
 import socket
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -61,6 +62,16 @@ def resources(config: Config) -> list[Triple]:
 
 def envhard() -> dict[str, str]:
     return {"arch": platform.machine(), "os": platform.system()}
+
+
+@lru_cache(maxsize=1)
+def interface_with(ip: str) -> str:
+    """Empty if none has this address."""
+    if ip.startswith("127."):
+        return "lo"
+    return next(
+        (name for name, its in psutil.net_if_addrs().items() if any(it.address == ip for it in its)), ""
+    )
 
 
 def address_towards(master: str) -> str:

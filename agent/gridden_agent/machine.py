@@ -46,6 +46,7 @@ class Machine:
             self._ports,
             self._cards.access,
             self._cards.by_uuid,
+            hardware.interface_with(self.ip),
         )
 
     def drain(self, order: Drain) -> None:
@@ -79,7 +80,7 @@ class Machine:
             device_filter=runner.device_filter,
         )
         return description, Beat(
-            round(os.getloadavg()[0], 2), hardware.free_mem_mib(), gpus, time.monotonic()
+            round(os.getloadavg()[0], 2), hardware.free_mem_mib(), gpus, time.monotonic(), runner.busy_ports
         )
 
 

@@ -54,6 +54,12 @@ def program(pid: int) -> str:
         return ""
 
 
+def handled_signals(pid: int) -> set[int]:
+    """Those that it catches."""
+    mask = int(_read(pid, "status").partition(b"\nSigCgt:")[2].partition(b"\n")[0] or b"0", 16)
+    return {bit + 1 for bit in range(mask.bit_length()) if mask >> bit & 1}
+
+
 def ancestors(pid: int) -> Iterator[int]:
     while pid and (found := stat(pid)):
         yield (pid := found.parent)

@@ -73,6 +73,7 @@ class _Scheduler(Struct):
     timelimit: float | None = None
     service: bool = False
     not_on: frozenset[str] = frozenset()
+    only_on: frozenset[str] = frozenset()
 
 
 class _Param(Struct):
@@ -93,7 +94,7 @@ def demand(scheduler: bytes) -> ParsedDemand:
     bare = part.resources and isinstance(part.resources[0], str)
     resources = split_counted(triples([part.resources] if bare else part.resources))
     envhard, envsoft = pairs(part.envhard), pairs(part.envsoft)
-    site = part.envhard, part.envsoft, part.ip, part.not_on
+    site = part.envhard, part.envsoft, part.ip, part.not_on, part.only_on
     task = (site, *resources)
     return ParsedDemand(
         resources,
@@ -104,6 +105,7 @@ def demand(scheduler: bytes) -> ParsedDemand:
         part.timelimit,
         service=part.service,
         not_on=part.not_on,
+        only_on=part.only_on,
         task=task,
         site=site,
     )

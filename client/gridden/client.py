@@ -32,8 +32,10 @@ from gridden_core.units import parse_time
 
 if TYPE_CHECKING:
     from gridden.grid import Grid
+    from gridden.moments import Moment
     from gridden_core.grid import GridInfo
 
+Jobs = Job | str | int | Iterable[Job | str | int]
 _MAYBE_BYTES: Any = bytes | None
 _PAGE = 2000
 _BATCH = 250  # jobs a message: the first ones run while the rest are sent
@@ -107,12 +109,24 @@ class Client:
         owner: str | None = None,
         limit: int | None = None,
         before: int | None = None,
+        name: str | None = None,
+        machine: str | None = None,
+        since: "Moment | None" = None,
     ) -> list[JobInfo]:
-        """Oldest first. `limit` keeps the newest, of those whose number is below `before`."""
+        """Oldest first. `limit` keeps the newest, of those whose number is below `before`.
+
+        `name` is a pattern such as `sweep-*`, and `since` is about the time of their submission.
+        """
+        earliest = None
+        if since is not None:
+            from gridden import moments
+
+            earliest = moments.since(since)
         found: list[JobInfo] = []
         while True:
             size = _PAGE if limit is None else min(limit - len(found), _PAGE)
-            page = self._connection.ask(requests.ListJobs(before, size, state, owner), JobPage)
+            request = requests.ListJobs(before, size, state, owner, name, machine, earliest)
+            page = self._connection.ask(request, JobPage, SLOW_S if name or machine else 0)
             if page.notice and not found:
                 self._connection.on_trouble(page.notice)
             found += page.jobs
@@ -120,11 +134,28 @@ class Client:
                 return found[::-1]
             before = job_number(found[-1].id)
 
-    def wait(
-        self, jobs: Job | str | int | Iterable[Job | str | int], timeout: float | None = None
-    ) -> list[JobInfo]:
+    def wait(self, jobs: Jobs, timeout: float | None = None) -> list[JobInfo]:
         """Until all have ended. Raises TimeoutError; with no timeout it rides out a restart of the master."""
         return wait_for(self._connection, job_numbers(jobs), timeout)
+
+    def stop(self, jobs: Jobs, now: bool = False) -> None:
+        """The newest first, so that none starts in the place of another."""
+        for page in _newest_first(jobs):
+            self._connection.ask(requests.Stop(page, now), object, SLOW_S)
+
+    def hold(self, jobs: Jobs) -> list[str]:
+        """No more of their tasks start until they are released. Returns the ids of those that had not ended."""
+        pages = [self._connection.ask(requests.HoldJobs(page), list[str]) for page in _newest_first(jobs)]
+        return [job for page in pages for job in page][::-1]
+
+    def release(self, jobs: Jobs | None = None) -> Released:
+        """These; or all that you have held and, for an admin, all that are held since a restore."""
+        released = Released([], [])
+        for page in [None] if jobs is None else _newest_first(jobs)[::-1]:
+            answer = self._connection.ask(requests.ReleaseJobs(page), Released)
+            released.jobs += answer.jobs
+            released.still_held += answer.still_held
+        return released
 
     def history(self, span: str | float) -> list[PastJob]:
         """The jobs that ended within this span or have yet to, with the start and end of each task."""
@@ -175,12 +206,6 @@ class Client:
         while not self._connection.ask(requests.ChangeMachine(name, action, force), bool, SLOW_S):
             self._connection.on_trouble(f"copying the output of {name} to the master")
 
-    def release(self, jobs: Job | str | int | Iterable[Job | str | int] | None = None) -> Released:
-        """Let jobs that are held since a restore go on: these, or all."""
-        return self._connection.ask(
-            requests.ReleaseJobs(None if jobs is None else job_numbers(jobs)), Released
-        )
-
     def use_algorithm(self, name: str) -> None:
         self._connection.tell(requests.UseAlgorithm(name))
 
@@ -212,6 +237,11 @@ class Client:
                     else:
                         file.write(data)
             files.publish(draft, path)
+
+
+def _newest_first(jobs: Jobs) -> list[list[int]]:
+    numbers = sorted(set(job_numbers(jobs)), reverse=True)
+    return [numbers[at : at + _PAGE] for at in range(0, len(numbers), _PAGE)]
 
 
 @contextmanager

@@ -2,18 +2,21 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal
 
 from gridden.connection import Connection
-from gridden_core import limits, requests
+from gridden.parts import signal_number
+from gridden_core import indexes, limits, requests
 from gridden_core.errors import GriddenError
+from gridden_core.indexes import Ranges
 from gridden_core.jobs import ENDED, job_id, require
 from gridden_core.records import JobInfo, Story, TaskInfo, Why
 from gridden_core.units import parse_time
 
+Tasks = str | int | Iterable[int]  # indexes, such as "1-10,15"
 SLOW_S = 60.0  # for an answer that may take the master many slices
 
 _PAGE = 5000
@@ -38,6 +41,10 @@ def wait_for(connection: Connection, numbers: Sequence[int], timeout: float | No
                 )
         infos += page
     return infos
+
+
+def _ranges(tasks: Tasks | None) -> Ranges | None:
+    return None if tasks is None else indexes.of([tasks] if isinstance(tasks, int) else tasks)
 
 
 class Job:
@@ -77,7 +84,8 @@ class Job:
             size = min(limit or _PAGE, _PAGE)
             yield (
                 page := self._connection.ask(
-                    requests.ListTasks(self.number, start, size, state, attempts=attempts), list[TaskInfo]
+                    requests.ListTasks(self.number, start, size, state, attempts=attempts, items=True),
+                    list[TaskInfo],
                 )
             )
             if len(page) < size:
@@ -86,7 +94,9 @@ class Job:
 
     def retried_tasks(self, limit: int = 1000) -> list[TaskInfo]:
         """The first of those that have had, or are to have, several attempts."""
-        return self._connection.ask(requests.ListTasks(self.number, 0, limit, retried=True), list[TaskInfo])
+        return self._connection.ask(
+            requests.ListTasks(self.number, 0, limit, retried=True, items=True), list[TaskInfo]
+        )
 
     def running_attempts(self) -> list[tuple[int, int]]:
         """Each as its task's index and its number. It rides out a restart of the master."""
@@ -136,17 +146,40 @@ class Job:
         """What has happened to it, in order: with the attempts of one task, or of its first tasks."""
         return self._connection.ask(requests.ListEvents(self.number, task), Story)
 
-    def stop(self, now: bool = False) -> None:
+    def stop(self, now: bool = False, tasks: Tasks | None = None) -> None:
         """Returns at once; `wait` returns when its processes are gone. With `now` they get no grace."""
-        self._connection.tell(requests.Stop(self.number, now))
+        if (ranges := _ranges(tasks)) is None:
+            self._connection.tell(requests.Stop([self.number], now))
+        else:
+            self._connection.ask(requests.StopTasks(self.number, ranges, now), object, SLOW_S)
+
+    def hold(self) -> None:
+        """No more of its tasks start until it is released."""
+        self._connection.tell(requests.HoldJobs([self.number]))
+
+    def release(self) -> None:
+        self._connection.tell(requests.ReleaseJobs([self.number]))
+
+    def signal(self, signal: str | int, tasks: Tasks | None = None) -> int:
+        """To its running tasks, or those among these. Returns how many."""
+        request = requests.SignalTasks(
+            self.number, _ranges(tasks), signal_number(signal), os.urandom(8).hex()
+        )
+        return self._connection.ask(request, int)
+
+    def requeue(self, tasks: Tasks | None = None) -> int:
+        """Its running tasks are stopped, and wait to start again. Returns how many."""
+        return self._connection.ask(requests.Requeue(self.number, _ranges(tasks), os.urandom(8).hex()), int)
 
     def delete(self) -> None:
         """Delete a job that has ended, with its output."""
         self._connection.ask(requests.Delete(self.number), object, SLOW_S)
 
-    def retry(self) -> int:
+    def retry(self, tasks: Tasks | None = None) -> int:
         """Run again the tasks that did not succeed, or a whole gang. Returns how many tasks now wait."""
-        return self._connection.ask(requests.Retry(self.number, os.urandom(8).hex()), int)
+        return self._connection.ask(
+            requests.Retry(self.number, os.urandom(8).hex(), _ranges(tasks)), int, SLOW_S
+        )
 
     def update(
         self,

@@ -4,17 +4,21 @@ import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from gridden import items as item_files
-from gridden.parts import ONE_CORE, ingress, request, shell_argv
+from gridden.parts import ONE_CORE, ingress, request, shell_argv, signal_number
 from gridden.surroundings import Surroundings, surroundings
 from gridden_core import indexes, limits
 from gridden_core.errors import BadInput, hint
-from gridden_core.jobs import JobSpec, Part, check_input, job_numbers, pack_env, require
+from gridden_core.jobs import JobSpec, Part, Warn, check_input, job_numbers, pack_env, require
 from gridden_core.resources import ANY, CORE
 from gridden_core.units import parse_size, parse_time
 
+if TYPE_CHECKING:
+    from gridden.moments import Moment
+
+_WARN_BEFORE_S = 60
 Text = str | bytes | os.PathLike[str]
 Command = Sequence[Text | int]
 
@@ -42,13 +46,25 @@ class Options(TypedDict, total=False):
     name: str | None
     group: str | None
     nice: int | None
-    on: str | None
+    on: str | Iterable[str] | None
+    not_on: str | Iterable[str] | None
+    per_machine: int | None
+    exclusive: bool | None
     envhard: Mapping[str, str] | None
     envsoft: Mapping[str, str] | None
     time_limit: str | float | None
     grace: str | float | None
     retries: int | None
     after: object  # a job or its id, or several
+    after_any: object
+    after_failure: object
+    after_each: object
+    hold: bool | None
+    begin: "Moment | None"
+    signal: str | None
+    requeue: int | None
+    notify: str | bytes | None
+    notify_on: str | Iterable[str] | None
     cwd: Text | None
     env: Mapping[str, Text | int] | None
     clean_env: bool | None
@@ -82,8 +98,11 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
     spec.name = spec.name.encode(errors="replace").decode()
     if (grace := options.get("grace")) is not None:
         spec.grace_s = parse_time(grace)
-    if after := options.get("after"):
-        spec.after = job_numbers(after)
+    _set_start(spec, options)
+    _set_checkpoints(spec, options)
+    if (notify := options.get("notify")) is not None:
+        spec.notify = os.fsencode(notify)
+    spec.notify_on = [event.lower() for event in _words(options.get("notify_on"))]
     _set_array(spec, options)
     _set_surroundings(spec, here, options)
     _set_input(spec, here, options)
@@ -134,7 +153,10 @@ def _override_part(part: Part, options: Options) -> None:
         part.count = count
     if (time_limit := options.get("time_limit")) is not None:
         part.time_limit_s = parse_time(time_limit)
-    part.on = options.get("on") or part.on
+    if names := _words(options.get("on")):
+        part.on, part.among = (names[0], []) if len(names) == 1 else (None, names)
+    part.not_on, part.per_machine = _words(options.get("not_on")), options.get("per_machine")
+    part.exclusive = bool(options.get("exclusive"))
     part.envhard |= options.get("envhard") or {}
     part.envsoft |= options.get("envsoft") or {}
     if (address := options.get("ingress")) is not None:
@@ -142,6 +164,36 @@ def _override_part(part: Part, options: Options) -> None:
         part.ingress = ingress(domain, slash + path)
         if options.get("ports") is None and not any(kind == "PORT" for kind, _, _ in part.resources):
             part.resources += request("PORT", ANY, 1)
+
+
+def _words(given: str | Iterable[str] | None) -> list[str]:
+    """From one or several lists with commas."""
+    text = given if isinstance(given, str) else ",".join(given or ())
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(","))))) if text else []
+
+
+def _set_start(spec: JobSpec, options: Options) -> None:
+    for name in ("after", "after_any", "after_failure", "after_each"):
+        if jobs := options.get(name):
+            setattr(spec, name, job_numbers(jobs))
+    spec.hold = bool(options.get("hold"))
+    if (begin := options.get("begin")) is not None:
+        from datetime import datetime
+
+        from gridden import moments
+
+        found = moments.parse(begin, datetime.now(), ahead=True)
+        if isinstance(found, datetime):
+            spec.begin_at = max(found.timestamp(), 0)
+        else:
+            spec.begin_in_s = found.total_seconds()
+
+
+def _set_checkpoints(spec: JobSpec, options: Options) -> None:
+    spec.requeues = options.get("requeue") or 0
+    if (warning := options.get("signal")) is not None:
+        name, at, before = warning.partition("@")
+        spec.warn = Warn(signal_number(name), parse_time(before) if at else _WARN_BEFORE_S)
 
 
 def _set_array(spec: JobSpec, options: Options) -> None:
@@ -155,10 +207,8 @@ def _set_array(spec: JobSpec, options: Options) -> None:
             spec.max_running in (None, int(most)), f"--max-running is not the %{most} of --array; give one"
         )
         spec.max_running = int(most)
-    if isinstance(array, range) and array and array.step > 0:
-        spec.array = [(array.start, array[-1], array.step)]
-    elif array is not None:
-        spec.array = indexes.parse(array) if isinstance(array, str) else indexes.compress(sorted(set(array)))
+    if array is not None:
+        spec.array = indexes.of(array)
     if path is not None:
         require(items is None, "give each_line or items, not both")
         spec.items = item_files.read(os.fsdecode(path))

@@ -17,7 +17,13 @@ _OF_A_LOGIN = re.compile(
     rb"NOTIFY_SOCKET|JOURNAL_STREAM|INVOCATION_ID|WATCHDOG_(PID|USEC)|LISTEN_(PID|FDS|FDNAMES)"
 )
 # What a task that submits must not hand on, since the new job may not set them itself.
-_OF_A_TASK = rb"GRIDDEN_(ITEM|RANK|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|UGPSM_DATA\w*|PORT\d*"
+_OF_A_TASK = (
+    rb"GRIDDEN_(ITEM|RANK|LOCAL_RANK|EVENT|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|UGPSM_DATA\w*|PORT\d*"
+)
+_OF_A_GANG = (
+    rb"|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|(PET_)?MASTER_(ADDR|PORT)|PET_(NNODES|NODE_RANK)|"
+    rb"PMI_(FD|RANK|SIZE)|GLOO_SOCKET_IFNAME"
+)
 
 
 class Surroundings(NamedTuple):
@@ -43,10 +49,11 @@ def _inherited(variables: tuple[tuple[bytes, bytes], ...]) -> bytes:
     env = {name: value for name, value in variables if not _OF_A_LOGIN.fullmatch(name)}
     if b"GRIDDEN_JOBID" in env:
         given = _threads_given(env)
+        its_own = re.compile(_OF_A_TASK + (_OF_A_GANG if b"GRIDDEN_LOCAL_RANK" in env else b""))
         env = {
             name: value
             for name, value in env.items()
-            if not (re.fullmatch(_OF_A_TASK, name) or (name in THREAD_VARIABLES and value == given))
+            if not (its_own.fullmatch(name) or (name in THREAD_VARIABLES and value == given))
         }
     return pack_env(env)
 

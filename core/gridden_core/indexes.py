@@ -30,6 +30,12 @@ def parse(text: str) -> Ranges:
     return ranges if rising(ranges) else compress(sorted(set(walk(ranges))))
 
 
+def of(given: str | Iterable[int]) -> Ranges:
+    if isinstance(given, range) and given and given.step > 0:
+        return [(given.start, given[-1], given.step)]
+    return parse(given) if isinstance(given, str) else compress(sorted(set(given)))
+
+
 def check_size(tasks: int) -> None:
     if tasks > limits.ARRAY_TASKS:
         raise BadInput(f"an array has at most {limits.ARRAY_TASKS:,} tasks, not {tasks:,}; split it")
@@ -58,6 +64,21 @@ def _from(ranges: Ranges, start: int) -> Iterator[range]:
     for at in range(bisect_left(ranges, start, key=itemgetter(1)), len(ranges)):
         first, last, step = ranges[at]
         yield range(first if first >= start else start + (first - start) % step, last + 1, step)
+
+
+def contains(ranges: Ranges, index: int) -> bool:
+    return index in next(_from(ranges, index), ())
+
+
+def first_missing(ranges: Ranges, among: Ranges) -> int | None:
+    """It takes a step for each range, and not for each index."""
+    for first, last, step in ranges:
+        while first <= last:
+            theirs = next(_from(among, first), range(0))
+            if first not in theirs:
+                return first
+            first += step if step % theirs.step else (theirs[-1] - first) // step * step + step
+    return None
 
 
 def size(ranges: Ranges, start: int = 0) -> int:

@@ -24,6 +24,7 @@ THREAD_VARIABLES = (
     b"LOKY_MAX_CPU_COUNT",
 )
 
+NOTIFY_EVENTS = ("start", "end", "failure")
 _LONGEST_S = 10 * 366 * 86400
 
 
@@ -45,6 +46,15 @@ class Part(Struct, omit_defaults=True):
     ingress: Ingress | None = None
     gpu_model: str = ""
     gpu_mem_mib: int = 0
+    among: list[str] = []  # in place of `on`: any of these machines
+    not_on: list[str] = []
+    per_machine: int | None = None
+    exclusive: bool = False
+
+    @property
+    def machines(self) -> list[str]:
+        """Those that it is bound to, if any."""
+        return [self.on] if self.on else self.among
 
 
 class Upload(Struct, frozen=True):
@@ -53,6 +63,13 @@ class Upload(Struct, frozen=True):
     token: str
     count: int
     digest: bytes = b""  # of the lines
+
+
+class Warn(Struct, frozen=True):
+    """A signal that a task gets so long before its time limit."""
+
+    signal: int
+    before_s: float
 
 
 class JobSpec(Struct, omit_defaults=True):
@@ -81,6 +98,20 @@ class JobSpec(Struct, omit_defaults=True):
     rlimits: tuple[int, ...] = ()  # the submitter's soft limits; see `rlimits`
     input: bytes | None = None  # the standard input of each task
     live_input: bool = False  # the submitter sends that while they run
+    after_any: list[int] = []
+    after_failure: list[int] = []
+    after_each: list[int] = []
+    hold: bool = False
+    begin_at: float | None = None  # Unix time
+    begin_in_s: float | None = None  # or so long after the master has it
+    warn: Warn | None = None
+    requeues: int = 0
+    notify: bytes | None = None  # shell text
+    notify_on: list[str] = []
+
+    @property
+    def dependencies(self) -> set[int]:
+        return {*self.after, *self.after_any, *self.after_failure, *self.after_each}
 
     @property
     def is_array(self) -> bool:
@@ -191,13 +222,57 @@ def check_job(spec: JobSpec) -> None:
     require(0 <= spec.retries <= 1_000_000, "--retries is from 0 to 1,000,000")
     require(0 <= spec.grace_s < _LONGEST_S, "--grace is from 0 to ten years")
     require(0 <= spec.umask <= 0o777, "a umask is from 0 to 0o777")
-    require(len(spec.after) <= limits.PAGE_ROWS, f"a job waits for at most {limits.PAGE_ROWS:,} others")
+    _check_start(spec)
+    for part in (part for part in spec.parts if part.per_machine is not None):
+        _check_per_machine(spec, part, part.per_machine or 0)
+    if spec.warn or spec.requeues:
+        _check_checkpoints(spec)
+    if spec.notify is not None or spec.notify_on:
+        _check_notify(spec)
     require(rlimits.are_valid(spec.rlimits), "those are no resource limits")
     check_input(spec.input or b"")
     if spec.is_array:
         _check_array(spec, count)
     elif spec.max_running and not spec.service:
         require(spec.max_running >= count, "a gang starts whole; --max-running is for arrays")
+
+
+def check_signal(number: int) -> None:
+    require(1 <= number <= 64, f"a signal's number is from 1 to 64, not {number}")
+
+
+def _check_per_machine(spec: JobSpec, part: Part, each: int) -> None:
+    check_at_least_one("--per-machine", each)
+    require(not (spec.is_array or spec.service), "--per-machine is for a gang, which --count makes")
+    require(len(spec.parts) == 1, "--per-machine is for a gang of one part")
+    require(part.count % each == 0, f"--count {part.count} is no multiple of --per-machine {each}")
+
+
+def _check_start(spec: JobSpec) -> None:
+    if dependencies := spec.dependencies:
+        require(len(dependencies) <= limits.PAGE_ROWS, f"a job waits for at most {limits.PAGE_ROWS:,} others")
+        for both in set(spec.after_failure) & {*spec.after, *spec.after_each}:
+            raise BadInput(f"it could never run, since {job_id(both)} cannot both succeed and fail")
+        require(spec.is_array or not spec.after_each, "--after-each is between arrays; use --after")
+    require(0 <= (spec.begin_in_s or 0) < _LONGEST_S, "--begin is at most ten years from now")
+    require(0 <= (spec.begin_at or 0) < 1e11, "that is no time for --begin")
+
+
+def _check_checkpoints(spec: JobSpec) -> None:
+    require(0 <= spec.requeues <= 1_000_000, "--requeue is from 0 to 1,000,000")
+    if spec.warn:
+        check_signal(spec.warn.signal)
+        limits_s = [part.time_limit_s for part in spec.parts if part.time_limit_s]
+        require(limits_s, "--signal warns of a time limit; give one with --time-limit")
+        require(0 <= spec.warn.before_s < min(limits_s), "the time of --signal must be under the time limit")
+
+
+def _check_notify(spec: JobSpec) -> None:
+    text = spec.notify or b""
+    require(text.strip(), "there is nothing to notify with; give shell text to --notify")
+    require(len(text) < limits.VALUE_BYTES and b"\0" not in text, "the text of --notify cannot be run")
+    for event in set(spec.notify_on).difference(NOTIFY_EVENTS):
+        raise BadInput(f"--notify-on takes {', '.join(NOTIFY_EVENTS)}, and not {event[:50]!r}")
 
 
 def _check_part(part: Part) -> None:
@@ -208,6 +283,10 @@ def _check_part(part: Part) -> None:
     check_pairs("envhard", part.envhard)
     check_pairs("envsoft", part.envsoft)
     check_time_limit(part.time_limit_s)
+    require(
+        len(part.among) + len(part.not_on) <= limits.PAGE_ROWS, "--on and --not-on name too many machines"
+    )
+    require(part.resources or not part.exclusive, "--exclusive needs a task that asks for something")
     if part.gpu_model or part.gpu_mem_mib:
         require(len(part.gpu_model) <= 100 and part.gpu_model.isprintable(), "--gpu-model is a short text")
         require(0 <= part.gpu_mem_mib < indexes.LARGEST, "--gpu-mem is too large")

@@ -14,6 +14,7 @@ from gridden_core.resources import Triple
 
 BEAT_S = 3.0
 SILENCE_S = 10.0
+MEETING_PORTS = range(25000, 29000)  # on one of these, the ranks of a gang call the first
 
 Key = tuple[int, int, int]  # one attempt: its allocation, its serial number there, its number in its task
 
@@ -40,6 +41,7 @@ class Launch(Struct, omit_defaults=True):
     shell: bool = False
     rlimits: tuple[int, ...] = ()
     live_input: Literal["coming", "gone"] | None = None  # gone: the command that sent it has ended
+    warn: jobs.Warn | None = None
 
 
 class Grant(Struct, array_like=True):
@@ -83,6 +85,20 @@ class Kill(Message):
     allocation: int
     job: int | None = None
     now: bool = False  # with no grace
+    serial: int | None = None  # stop what runs only if it is this attempt
+
+
+class Recall(Message):
+    """Return what is queued of this job."""
+
+    allocation: int
+    job: int
+
+
+class Signal(Message):
+    keys: list[Key]
+    number: int
+    token: str  # the same if it is sent again
 
 
 class Release(Message):
@@ -185,6 +201,7 @@ class Result(Message):
     peak_mem_mb: float | None = None
     output: Span | None = None
     last_lines: LastLines | None = None  # unless it succeeded
+    warned: bool = False  # it has had its signal before the time limit
 
 
 class Returned(Message):
@@ -286,6 +303,7 @@ class Beat(Message):
     free_mem_mib: int = 0
     gpus: list[Gpu] = []
     sent: float = 0  # on the machine's monotonic clock
+    busy_ports: list[int] = []  # those of MEETING_PORTS that somebody listens on
 
 
 class Goodbye(Message):
@@ -309,7 +327,7 @@ class Switched(Message):
 
 
 Control = Kill | Release | Retime | Ack | Challenge  # a runner of any protocol obeys these
-RunnerOrder = Control | Start | Lease | Input
+RunnerOrder = Control | Start | Recall | Signal | Lease | Input
 Order = RunnerOrder | Read | Export | Drain | Keep | Serve | Switch | Dismiss
 RunnerReport = Result | Returned | HeldBack | InputTaken | Holdings | Refusal
 Answer = Chunks | InputTaken | Exported  # each for the request that waits for its ticket

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from gridden_core import cards
 from gridden_core.protocol import Demand, Host, Offer, Placement
-from gridden_core.resources import ANY, Amounts, Triple, ids_of, millionths, room_for
+from gridden_core.resources import ANY, Amounts, Triple, add, copy, ids_of, millionths, room_for, triples
 
 
 class Refused(Exception):
@@ -29,7 +29,7 @@ class Booking(NamedTuple):
 class Mismatch(NamedTuple):
     """Why a machine is the wrong kind for a task, whatever its health and load."""
 
-    cause: Literal["machine", "group", "role", "envhard", "envsoft", "gpu", "avoided"]
+    cause: Literal["machine", "listed", "excluded", "group", "role", "envhard", "envsoft", "gpu", "avoided"]
     wanted: str
 
     def words(self, machines: int = 1) -> str:
@@ -38,6 +38,10 @@ class Mismatch(NamedTuple):
         match self.cause:
             case "machine":
                 return f"{is_} not the machine that the job names"
+            case "listed":
+                return f"{is_} not among those of its --on"
+            case "excluded":
+                return f"{is_} ruled out by its --not-on"
             case "group":
                 return f"{is_} not in group {self.wanted}"
             case "role":
@@ -52,6 +56,10 @@ class Mismatch(NamedTuple):
 def mismatch(host: Host, group: str, part: Demand) -> Mismatch | None:
     if part.ip and part.ip != host.ip:
         return Mismatch("machine", part.ip)
+    if part.only_on and host.ip not in part.only_on:
+        return Mismatch("listed", "")
+    if host.ip in part.excluded:
+        return Mismatch("excluded", "")
     if host.group != group:
         return Mismatch("group", group)
     if not part.ip and "slave" not in host.roles:
@@ -70,7 +78,21 @@ def mismatch(host: Host, group: str, part: Demand) -> Mismatch | None:
 
 def take(host: Host, part: Demand, room: Amounts, most: int) -> int:
     """Take up to so many of the part's tasks out of the room, on cards that suit it. Returns how many."""
-    return cards.take(part.resources, room, most, card_sets(host, part))
+    if part.exclusive and whole(room) != whole(host.pool.capacity):
+        return 0
+    if each := part.per_machine:
+        if most < each or cards.take(part.resources, copy(room), each, card_sets(host, part)) < each:
+            return 0
+        most = each
+    taken = cards.take(part.resources, room, most, card_sets(host, part))
+    if taken and part.exclusive:
+        add(room, whole(room), -1)
+    return taken
+
+
+def whole(room: Amounts) -> list[Triple]:
+    """What --exclusive books of it. Ports are too many, and nobody runs on ports alone."""
+    return sorted(triples({kind: ids for kind, ids in room.items() if kind != "PORT"}))
 
 
 def card_sets(host: Host, part: Demand) -> cards.Sets:
@@ -83,12 +105,15 @@ def first_fit(offer: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Iterator[t
     for number, part in enumerate(offer.parts):
         left.setdefault(part.ip, {})[number] = part.count
     unplaced, useless = offer.tasks, set[bytes]()
-    singled_out = {ip for part in offer.parts for ip in part.not_on}
+    singled_out = {ip for part in offer.parts for ip in (*part.not_on, *part.only_on, *part.excluded)}
     singled_out |= {ip for part in offer.parts if part.cards for ip, _ in part.cards.avoided}
+    is_exclusive = any(part.exclusive for part in offer.parts)
     for host, room in rooms:
         # What took no task will take none later, and nor will a machine like it.
         labels = host.group, host.roles, host.envhard, host.envsoft, host.switchable, host.cards
-        likeness = msgpack.encode((labels, room, host.ip in singled_out and host.ip))
+        likeness = msgpack.encode(
+            (labels, room, is_exclusive and host.pool.capacity, host.ip in singled_out and host.ip)
+        )
         before, lacking = unplaced, set[Triple]()
         for parts in (left.get(host.ip, {}), {} if likeness in useless else left.get(None, {})):
             for number, count in list(parts.items()):
@@ -168,7 +193,7 @@ def _check(offer: Offer, part: int, placement: Placement, hosts: Mapping[str, Ho
     resources = _as_requested(demand.resources, given)
     if resources is None:
         raise Refused(f"{taskid} asks for {demand.resources} with real ids, but is given {given}")
-    if (sets := card_sets(host, demand)) is not None:
+    if not demand.exclusive and (sets := card_sets(host, demand)) is not None:
         ids = set(ids_of(resources, "GPU"))
         if not any(ids.issubset(alike) for alike in sets):
             raise Overlooked(f"{taskid} is given cards of {host.ip} that do not suit it, or each other")

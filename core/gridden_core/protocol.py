@@ -50,6 +50,10 @@ class Demand(Struct):
     service: bool = False  # its tasks run until they are stopped
     not_on: frozenset[str] = frozenset()  # machines, each by its `ip`
     cards: CardFilter | None = None
+    only_on: frozenset[str] = frozenset()  # likewise; empty for any
+    excluded: frozenset[str] = frozenset()  # by its owner. Algorithms find these in `not_on`
+    per_machine: int | None = None  # the master sees to these two itself
+    exclusive: bool = False
 
 
 class Offer(Struct):
@@ -151,8 +155,10 @@ def _part(part: Demand) -> dict[str, object]:
     }
     if part.ip:
         scheduler["ip"] = part.ip
-    if part.not_on:
-        scheduler["not_on"] = sorted(part.not_on)
+    if part.not_on or part.excluded:
+        scheduler["not_on"] = sorted(part.not_on | part.excluded)
+    if part.only_on:
+        scheduler["only_on"] = sorted(part.only_on)
     if part.timelimit:
         scheduler["timelimit"] = part.timelimit
     if part.service:

@@ -47,6 +47,12 @@ class JobInfo(Struct):
     held: bool = False
     gpu_model: str = ""
     gpu_mem_mb: int | None = None
+    cwd: str = ""  # empty for another user's job
+    machines: list[str] = []  # those that run its tasks; once it has ended, all that ever did
+    begin: float | None = None
+    after_any: list[str] = []
+    after_failure: list[str] = []
+    after_each: list[str] = []
 
 
 class Span(NamedTuple):
@@ -101,6 +107,8 @@ class TaskInfo(Struct, gc=False):
     output: Span | None = None
     last_lines: LastLines | None = None
     attempts: list[AttemptInfo] = []
+    item: str | None = None  # its line, or its data id
+    addresses: list[str] = []  # of its ports, while it runs
 
 
 class JobEvent(Struct):
@@ -191,6 +199,7 @@ class Failure(Struct):
     example: int  # a task's index
     message: str
     last_lines: str = ""
+    item: str | None = None  # the example's line, or its data id
 
 
 class Why(Struct):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gridden_core.indexes import Ranges
 from gridden_core.jobs import JobSpec
 
 Role = Literal["agent", "user", "admin"]
@@ -33,6 +34,9 @@ class ListJobs(Request):
     limit: int = 1000
     state: str | None = None
     owner: str | None = None
+    name: str | None = None  # a shell's pattern
+    machine: str | None = None
+    since: float | None = None  # Unix time
 
 
 class Wait(Request):
@@ -50,6 +54,7 @@ class ListTasks(Request):
     retried: bool = False  # only those that have had, or are to have, several attempts
     attempts: bool = True  # whether to list them
     attempt: int | None = None  # list this one alone
+    items: bool = False  # whether to give their lines
 
 
 class Piece(Struct, array_like=True):
@@ -87,8 +92,35 @@ class SendInput(Request):
 
 
 class Stop(Request):
-    job: int
+    jobs: list[int]
     now: bool = False
+
+
+class StopTasks(Request):
+    job: int
+    tasks: Ranges
+    now: bool = False
+
+
+class SignalTasks(Request):
+    """Those that run: all, or those among these. Answered with how many got it."""
+
+    job: int
+    tasks: Ranges | None
+    signal: int
+    token: str
+
+
+class Requeue(Request):
+    """Likewise."""
+
+    job: int
+    tasks: Ranges | None
+    token: str
+
+
+class HoldJobs(Request):
+    jobs: list[int]
 
 
 class Delete(Request):
@@ -98,6 +130,7 @@ class Delete(Request):
 class Retry(Request):
     job: int
     token: str
+    tasks: Ranges | None = None
 
 
 class Update(Request):
@@ -111,7 +144,7 @@ class Update(Request):
 
 
 class ReleaseJobs(Request):
-    """Let held jobs run: these, or all."""
+    """Let held jobs run: these, or all that the caller has held and, for an admin, that a restore has."""
 
     jobs: list[int] | None
 

@@ -68,6 +68,11 @@ def plural(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 
 
+def some(names: Iterable[str], between: str = ", ", most: int = 5) -> str:
+    listed = list(names)
+    return between.join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
 def parse_pairs(texts: str | Iterable[str]) -> dict[str, str]:
     """A mapping, from one or several `K=V,K=V` lists."""
     pairs = {}

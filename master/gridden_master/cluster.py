@@ -1,14 +1,15 @@
 """The model together with its store: loading the one from the other, and keeping them in step."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Any
 
 from gridden_core.errors import NotFound
-from gridden_core.indexes import LARGEST
+from gridden_core.indexes import LARGEST, Ranges
 from gridden_core.jobs import job_id, require
 from gridden_master.model import events, reactor
-from gridden_master.model.records import Summary
-from gridden_master.model.state import Effects, Job, State
+from gridden_master.model.records import Summary, TaskRecord
+from gridden_master.model.state import Effects, Job, State, Task
 from gridden_master.store import Store, Unwritable
 
 SLICE_SIZE = 2000
@@ -16,6 +17,30 @@ SLICE_SIZE = 2000
 
 class OutOfStep(Exception):
     """A change was left half made, so the model must be loaded afresh. The cause says why."""
+
+
+class _FreshArchive:
+    """The store's, which also knows of the tasks that have moved since the last flush."""
+
+    def __init__(self, cluster: "Cluster") -> None:
+        self._cluster, self._archive = cluster, cluster.store.archive
+        self.attempts, self.line = self._archive.attempts, self._archive.line
+
+    def unstarted(
+        self, job: int, ranges: Ranges, round_: int, cursor: int, start: int, limit: int
+    ) -> list[int]:
+        self._catch_up()
+        return self._archive.unstarted(job, ranges, round_, cursor, start, limit)
+
+    def records(self, job: int, among: Iterable[int]) -> dict[int, TaskRecord]:
+        self._catch_up()
+        return self._archive.records(job, among)
+
+    def _catch_up(self) -> None:
+        """The event that is being applied has its tasks written now, and again when it is through."""
+        cluster = self._cluster
+        cluster.pending.writes += [it for it in cluster.state.effects.writes if isinstance(it, Task)]
+        cluster.flush()
 
 
 class Cluster:
@@ -29,7 +54,7 @@ class Cluster:
             public_key=store.get("public_key"),
             epoch=store.get("epoch") + 1,
             lost_after_s=lost_after_s,
-            archive=store.archive,
+            archive=_FreshArchive(self),
             last_job=store.last_job(),
             last_number=secrets.randbits(62),
             now=now,

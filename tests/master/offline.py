@@ -20,7 +20,7 @@ ADMIN = KeyInfo("root", "admin", "", 0)
 class Offline:
     def __init__(self, path, lost_after_s=300):
         self.store = store.Store(path, journal="MEMORY")
-        self.cluster = Cluster(self.store, lost_after_s, 0, 0)
+        self.cluster = Cluster(self.store, lost_after_s, 0, 1)
         self.state = self.cluster.state
         self.dispatcher = Dispatcher(Context(None, self.cluster, SimpleNamespace(notice=""), []), slice_s=0)
         self.slices = 0  # that the last request took

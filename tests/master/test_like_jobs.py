@@ -86,7 +86,7 @@ def test_stopping_one_job_of_a_flood_leaves_its_allocation_to_the_others(master)
         master.finish()
     (allocation,) = master.state.machines["node"].allocations.values()
     victim = list(allocation.attempts.values())[3]
-    master.ask(requests.Stop(victim.task.job.number))
+    master.ask(requests.Stop([victim.task.job.number]))
     assert [it for it in allocation.attempts.values() if it.stop] == [victim]
     master.report("node", Returned([victim.key]))
     assert victim.task.job.status.state == "stopped"

@@ -27,7 +27,7 @@ def test_retry_and_stop_write_nothing_for_each_failed_task(offline):
     assert [
         task.attempt for task in offline.ask(requests.ListTasks(job, 2999, 5, "waiting"), list[TaskInfo])
     ] == [1, 1]
-    offline.ask(requests.Stop(job))
+    offline.ask(requests.Stop([job]))
     assert offline.writes() < 20
     assert offline.ask(requests.ListTasks(job, state="failed")) == []
     assert len(offline.ask(requests.ListTasks(job, limit=5000, state="stopped"))) == 3000
@@ -86,7 +86,7 @@ def test_lines_are_read_as_they_are_needed(offline):
     assert len(msgspec.msgpack.encode(offline.state.jobs[job].spec)) < 500
 
 
-@pytest.mark.parametrize("then", [requests.Stop(1), grid.GridRemove("big")])
+@pytest.mark.parametrize("then", [requests.Stop([1]), grid.GridRemove("big")])
 def test_a_step_is_listed_and_cancelled_in_slices(offline, then):
     offline.connect("node", 1)
     size = 5 * offline.state.slice_size

@@ -24,6 +24,7 @@ from gridden_core.orders import (
 )
 
 CORES = 2
+EXCLUSIVE_GRACE_S = 7  # tells a host that a job has --exclusive
 CARDS = [
     Card("0", "big", 80_000, False),
     Card("1", "small", 16_000, False),
@@ -162,10 +163,14 @@ class Host:
         assert launch.env == unpack_env(launch.variables).get(b"ENV", b""), "a task has another's environment"
         assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or b"UGPSM" in told.variables
         self.world.started(self, attempt)
+        works = self.chance() < 0.9 and not self.is_broken(allocation)
         self.running[attempt] = (
-            "exit:0" if self.chance() < 0.9 and not self.is_broken(allocation) else "exit:1"
+            "exit:0" if works else self.world.random.choice(["exit:1", "exit:1", "timeout"])
         )
         models = [CARDS[int(id_)].model for kind, id_, _ in allocation.grant.resources if kind == "GPU"]
+        models = (
+            models[:1] if launch.grace_s == EXCLUSIVE_GRACE_S else models
+        )  # the rest come with the machine
         assert len(set(models)) < 2, "a task has cards of two models"
         assert b"big" not in launch.argv or models == ["big"], "a task has not the card that it asked for"
         assert sum(self.runner.by_number[it.key[0]].cpus for it in self.running) <= CORES, (

@@ -140,6 +140,7 @@ def lasting_of_job(job):
             task.state,
             task.attempts,
             task.failures,
+            task.requeues,
             task.machine,
             task.attempt and lasting_of_attempt(task.attempt),
         )

@@ -1,9 +1,13 @@
 """What users and admins ask of the simulated cluster. Each method sends real requests."""
 
+from functools import partial
+
+from msgspec.structs import replace
+
 from gridden_core import grid, requests
 from gridden_core.jobs import Ingress, JobSpec, Part, job_number
 from gridden_core.records import Receipt
-from tests.simulation.host import CORES
+from tests.simulation.host import CORES, EXCLUSIVE_GRACE_S
 
 CORE, PORT, GPU = ("CPU", ".", 1024), ("PORT", ".", 1), ("GPU", ".", 1)
 
@@ -13,9 +17,24 @@ class Users:
         self.world, self.random = world, world.random
         self.jobs = []  # the numbers that were acknowledged
         self.deleted = set()  # or tried to
+        self.specs, self.to_chain = {}, []
 
     def act(self):
+        while self.to_chain:
+            specs = [self.to_chain.pop()]
+            self.world.ask(
+                requests.Submit(specs, self._token()), list[Receipt], partial(self._acknowledged, specs)
+            )
         actions = [self.stop, self.retry, self.retry, self.update, self.drain, self.resume, self.remove]
+        actions += [
+            self.stop_tasks,
+            self.retry_tasks,
+            self.hold,
+            self.signal,
+            self.requeue,
+            self.requeue,
+            self.list_jobs,
+        ]
         self.random.choice(
             [*actions, self.explain, self.release, self.delete, self.send_input, *[self.advance_a_grid] * 4]
         )()
@@ -25,9 +44,17 @@ class Users:
             kinds or [self.one_task, self.like_jobs, self.gang, self.array, self.array, self.service]
         )
         specs = kind()
-        if self.jobs and self.random.random() < 0.2:
-            specs[-1].after = self.random.sample(self.jobs, min(len(self.jobs), 2))
-        self.world.ask(requests.Submit(specs, self._token()), list[Receipt], self._acknowledged)
+        spec, choice = specs[-1], self.random.choice
+        if self.jobs and self.random.random() < 0.3:
+            condition = choice(["after", "after", "after_any", "after_failure"])
+            setattr(spec, condition, self.random.sample(self.jobs, min(len(self.jobs), 2)))
+        spec.hold, spec.begin_in_s = self.random.random() < 0.05, choice([None] * 9 + [8])
+        spec.requeues = choice([0, 0, 2])
+        if self.random.random() < 0.2:
+            spec.notify, spec.notify_on = b"notify", choice([[], ["start", "end"], ["failure"]])
+        self.world.ask(
+            requests.Submit(specs, self._token()), list[Receipt], partial(self._acknowledged, specs)
+        )
 
     def one_task(self):
         part, choice = Part([self.random.choice([b"true", b"long"])], [CORE]), self.random.choice
@@ -36,7 +63,12 @@ class Users:
         part.resources += choice([[], [], [], [GPU], [GPU, GPU]])
         if part.resources == [CORE, GPU] and choice([True, False]):
             part.argv, part.gpu_model = [*part.argv, b"big"], "big"
-        return [JobSpec([part], retries=choice([0, 0, 1, 2]), **self._environment())]
+        names = [host.name for host in self.world.hosts]
+        if not (part.envhard or part.envsoft):
+            part.exclusive = self.random.random() < 0.1
+            part.among, part.not_on = choice([([], [])] * 6 + [(names[-2:], []), ([], names[1:])])
+        grace_s = EXCLUSIVE_GRACE_S if part.exclusive else 10
+        return [JobSpec([part], grace_s=grace_s, retries=choice([0, 0, 1, 2]), **self._environment())]
 
     def long_task_with_a_retry(self):
         return [JobSpec([Part([b"long"], [CORE])], retries=1)]
@@ -47,7 +79,15 @@ class Users:
 
     def gang(self):
         (spec,) = self.one_task()
-        spec.parts[0].envhard = {}
+        spec.parts[0].envhard, spec.parts[0].exclusive = {}, False
+        if self.random.random() < 0.4:
+            each = self.random.randint(1, CORES)
+            count = each * self.random.randint(1, len(self.world.hosts))
+            exclusive = self.random.random() < 0.5
+            spec.grace_s = EXCLUSIVE_GRACE_S if exclusive else 10
+            return [
+                replace(spec, parts=[Part([b"true"], [CORE], count, per_machine=each, exclusive=exclusive)])
+            ]
         spec.parts.append(Part([b"true"], [CORE], self.random.randint(1, CORES * len(self.world.hosts) - 1)))
         return [spec]
 
@@ -73,7 +113,29 @@ class Users:
         return [spec]
 
     def stop(self):
-        self.world.ask(requests.Stop(self._a_job(), now=self.random.random() < 0.3))
+        self.world.ask(requests.Stop([self._a_job()], now=self.random.random() < 0.3))
+
+    def stop_tasks(self):
+        self.world.ask(requests.StopTasks(self._a_job(), self._some_tasks(), self.random.random() < 0.3))
+
+    def retry_tasks(self):
+        number = self._a_job()
+        self.world.may_overlap.add(number)
+        self.world.ask(requests.Retry(number, self._token(), self._some_tasks()))
+
+    def hold(self):
+        self.world.ask(requests.HoldJobs([self._a_job()]))
+
+    def signal(self):
+        self.world.ask(requests.SignalTasks(self._a_job(), None, 10, self._token()))
+
+    def requeue(self):
+        self.world.ask(
+            requests.Requeue(self._a_job(), self.random.choice([None, self._some_tasks()]), self._token())
+        )
+
+    def list_jobs(self):
+        self.world.ask(requests.ListJobs(name="t*", machine=self._a_host().name))
 
     def delete(self):
         self.deleted.add(number := self._a_job())
@@ -131,8 +193,12 @@ class Users:
             )
         )
 
-    def _acknowledged(self, receipts):
+    def _acknowledged(self, specs, receipts):
         numbers = [job_number(receipt.id) for receipt in receipts]
+        self.specs |= zip(numbers, specs, strict=True)
+        if specs[0].is_array and self.random.random() < 0.3:
+            chained = replace(specs[0], after_each=numbers, after_failure=[])
+            self.to_chain.append(chained)
         assert not set(numbers) & self.world.forgotten, "a job's id was used again"
         self.jobs += [number for number in numbers if number not in self.jobs]
 
@@ -144,6 +210,10 @@ class Users:
     def _a_job(self):
         recent = [*self.jobs[-5:], *self.world.master.live_jobs()]
         return self.random.choice(recent or [1])
+
+    def _some_tasks(self):
+        first = self.random.randint(0, 5)
+        return [(first, first + self.random.choice([0, 4, 30]), self.random.randint(1, 2))]
 
     def _a_host(self):
         return self.random.choice(self.world.hosts)

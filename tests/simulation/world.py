@@ -10,6 +10,7 @@ import msgspec
 
 from gridden_core import requests, wire
 from gridden_core.errors import NotFound
+from gridden_core.jobs import unpack_env
 from gridden_core.orders import Kill, Start
 from gridden_core.records import JobInfo, Released, Story, TaskInfo
 from gridden_master.model import blame, queues
@@ -47,12 +48,30 @@ class World:
         self.starts.add(name)
         assert job <= self.master.committed_jobs, f"J.{job} started before it was on disk"
         assert job not in self.held, f"J.{job} started though it is held"
+        if spec := self.users.specs.get(job):
+            self.check_conditions(spec, host, attempt)
         for other in self.hosts:
             for copy in other.running:
                 if name_of(copy)[:2] == (job, index) and copy.assignment.pausable and other.is_moving(copy):
                     # A machine that was removed by force may start the earlier attempt last.
                     late = {host.name} if number < copy.assignment.attempt else set()
                     assert self.may_overlap & {other.name, job, *late}, f"T.{job}.{index} runs beside a copy"
+
+    def check_conditions(self, spec, host, attempt):
+        job, index, _ = name_of(attempt)
+        for before in spec.after_each:
+            results = (its for name, its in self.outcomes.items() if name[:2] == (before, index))
+            assert any("exit:0" in its for its in results), (
+                f"T.{job}.{index} started before T.{before}.{index}"
+            )
+        if len(spec.parts) == 1:
+            (part,) = spec.parts
+            assert host.name in (part.among or [host.name]) and host.name not in part.not_on
+            booked = [it.launch.job for it in host.running if host.runner.by_number[it.key[0]].cpus]
+            assert not part.exclusive or set(booked) <= {job}, f"J.{job} has not its machine to itself"
+            variables = unpack_env(attempt.launch.variables)
+            if part.per_machine and part.count > 1:
+                assert set(Counter(variables[b"GRIDDEN_HOSTS"].split(b",")).values()) == {part.per_machine}
 
     def killed(self, host, attempt):
         job = attempt.launch.job
@@ -248,7 +267,7 @@ class World:
                 self.ask(requests.ChangeMachine(host.name, "resume"))
             for info in self.read(requests.Wait(self.master.live_jobs()), list[JobInfo]):
                 if info.kind == "service":
-                    self.ask(requests.Stop(int(info.id[2:])))
+                    self.ask(requests.Stop([int(info.id[2:])]))
             for _ in range(40):
                 self.ordinary_step()
             while self.network:
@@ -276,6 +295,12 @@ class World:
             assert infos[0].kind != "gang" or len({task.attempt for task in tasks}) == 1, (
                 "a gang is out of step"
             )
+            story, spec = self.read(requests.ListEvents(number), Story), self.users.specs[number]
+            if story and spec.notify and spec.notify_on != ["failure"]:
+                told = [it for it in story.events if it.event == "notified" and "start" not in it.detail]
+                assert len(told) == sum(it.event == "finished" for it in story.events), (
+                    "an end was not told once"
+                )
             for task in tasks:
                 if task.result.startswith("exit"):
                     assert task.result in self.outcomes[number, task.index, task.attempt], (

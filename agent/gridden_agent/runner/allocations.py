@@ -21,6 +21,7 @@ from gridden_core.orders import (
     Kill,
     Launch,
     Lease,
+    Recall,
     Refusal,
     Release,
     Result,
@@ -97,8 +98,14 @@ class Allocations:
                 self._challenge(order)
             case Kill() if allocation := self.by_number.get(order.allocation):
                 self.give_back(allocation, order.job)
-                if allocation.running and order.job in (None, allocation.running.launch.job):
-                    return allocation.running
+                if (
+                    (it := allocation.running)
+                    and order.job in (None, it.launch.job)
+                    and order.serial in (None, it.key[1])
+                ):
+                    return it
+            case Recall() if allocation := self.by_number.get(order.allocation):
+                self.give_back(allocation, order.job)
             case Retime() if allocation := self.by_number.get(order.allocation):
                 for attempt in filter(None, (allocation.running, *allocation.queue)):
                     if attempt.launch.job == order.job:

@@ -17,7 +17,18 @@ from gridden_agent.runner.allocations import Haste
 from gridden_agent.runner.poller import READ, WRITE, Poller
 from gridden_agent.runner.processes import NEVER, Processes
 from gridden_core import daemon, wire
-from gridden_core.orders import Challenge, Input, InputTaken, Kill, Lease, Refusal, Retime, RunnerOrder
+from gridden_core.orders import (
+    Challenge,
+    Input,
+    InputTaken,
+    Kill,
+    Lease,
+    Recall,
+    Refusal,
+    Retime,
+    RunnerOrder,
+    Signal,
+)
 
 log = logging.getLogger("runner")
 
@@ -139,7 +150,7 @@ class Runner:
 
     def _obey(self, order: RunnerOrder | Settings) -> None:
         processes = self._processes
-        if isinstance(order, Kill | Challenge):
+        if isinstance(order, Kill | Recall | Challenge):
             processes.recall_all()
         if isinstance(order, Settings):
             processes.settings = order
@@ -148,6 +159,9 @@ class Runner:
             self._greet()
         elif isinstance(order, Challenge):
             self._answer(order)
+        elif isinstance(order, Signal):
+            for each in filter(None, map(processes.tasks.get, order.keys)):
+                each.signal(order.number, order.token)
         elif isinstance(order, Input):
             task = processes.tasks.get(order.key)
             taken = bool(task and task.feed and task.feed.take(order.offset, order.data))
@@ -168,7 +182,12 @@ class Runner:
         enforcement = "cgroup" if cgroups.claimed else "polling"
         if self._agent:
             greeting = Greeting(
-                wire.PROTOCOL, enforcement, filters, processes.taken_ports, processes.trespassers()
+                wire.PROTOCOL,
+                enforcement,
+                filters,
+                processes.taken_ports,
+                processes.trespassers(),
+                processes.busy_ports,
             )
             self._agent.send([greeting])
 

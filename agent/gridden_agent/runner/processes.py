@@ -20,7 +20,7 @@ from gridden_agent.runner.setting import Setting, of_allocation, variables_of
 from gridden_agent.runner.stopping import STUCK_S, patience_s
 from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, Task
 from gridden_core import daemon
-from gridden_core.orders import Key, Result
+from gridden_core.orders import MEETING_PORTS, Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
 NEVER = float("inf")
@@ -43,6 +43,7 @@ class Processes:
         self.tasks: dict[Key, Task] = {}
         self.cgroups = Cgroups(state)
         self.taken_ports: list[int] = []
+        self.busy_ports: list[int] = []
         self.due = 0.0
         self._launchers = Launchers(self.cgroups, poller)
         self._last_used: WeakKeyDictionary[Allocation, tuple[Setting, Launcher]] = WeakKeyDictionary()
@@ -101,7 +102,9 @@ class Processes:
     def look_at_ports(self) -> None:
         ports = range(*self.settings.ports)
         ours = {port for task in self.tasks.values() for port in task.allocation.ports}
-        self.taken_ports = sorted(port for port in procfs.listening_ports() - ours if port in ports)
+        listening = procfs.listening_ports()
+        self.taken_ports = sorted(port for port in listening - ours if port in ports)
+        self.busy_ports = sorted(port for port in listening if port in MEETING_PORTS)
 
     def trespassers(self) -> dict[str, int]:
         """By GPU, a job that uses it and was not given it."""

@@ -31,6 +31,9 @@ def of_allocation(allocation: Allocation, settings: Settings, cgroups: Cgroups, 
         denied = frozenset()
     cpus, mem_mib = (allocation.cpus, allocation.mem_mib) if cgroups.claimed else (0, 0)
     defaults = dict.fromkeys(THREAD_VARIABLES if allocation.cpus else (), threads(allocation.cpus))
+    if grant.gang_gpus is not None and settings.interface:
+        # Gloo would go by the host's name, which is often 127.0.1.1.
+        defaults[b"GLOO_SOCKET_IFNAME"] = settings.interface.encode()
     mark = pack_env({predecessors.MARK: b"%b:%d" % (token.encode(), allocation.number)})
     return Setting(
         Kind(account, Confinement(cpus, mem_mib, denied)),

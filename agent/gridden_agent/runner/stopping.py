@@ -50,9 +50,13 @@ class Stopping:
             if process not in self._warned and (is_orphan_or_first or has_turn):
                 self._warned.add(process)
                 due.append(pid)
-                if procfs.program(pid) in _SHELLS:
+                if is_shell(pid):
                     shells.add(pid)
         send(due, signal.SIGTERM)
+
+
+def is_shell(pid: int) -> bool:
+    return procfs.program(pid) in _SHELLS
 
 
 def patience_s(killed: Iterable[Stat]) -> float:

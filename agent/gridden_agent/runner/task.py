@@ -1,10 +1,12 @@
 """One running task: its processes, its limits and how it ended."""
 
 import os
-import signal
+from collections import deque
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 from gridden_agent import procfs
 from gridden_agent.procfs import Stat
+from gridden_agent.runner import signalling
 from gridden_agent.runner.allocations import Allocation, Attempt
 from gridden_agent.runner.capture import Capture
 from gridden_agent.runner.feed import Feed
@@ -42,6 +44,8 @@ class Task:
         self._paused_at: float | None = None
         self._paused_s = 0.0  # which does not count against its time limit
         self._peak_mib = self._weighed_mib = 0.0
+        self._warned_of: float | None = None  # the time limit that it has had its signal for
+        self._signals: deque[str] = deque(maxlen=16)  # the tokens of the latest
 
     def begin(self, now: float) -> None:
         self.began, self.due = now, now + (CLOSE_LOOK_S if self._polled else FIRST_LOOK_S)
@@ -57,10 +61,15 @@ class Task:
                 self._verdict = self._verdict or (result, message)
             self._stopping = Stopping(now, self.attempt.launch.grace_s)
             if not self.paused:  # it may have stopped itself
-                send(self.launcher.processes(), signal.SIGCONT)
+                send(self.launcher.processes(), SIGCONT)
         if at_once:
             self._stopping.kill_at = min(self._stopping.kill_at, now)
         self.due = now
+
+    def signal(self, number: int, token: str) -> None:
+        if token not in self._signals:
+            self._signals.append(token)
+            signalling.deliver(self.launcher.processes(), number)
 
     @property
     def paused(self) -> bool:
@@ -69,21 +78,27 @@ class Task:
     def pause(self, now: float) -> None:
         """Again at each look, for a process that was being born the first time."""
         self._paused_at = self._paused_at or now
-        send_to_groups(self.launcher.processes(), signal.SIGSTOP)
+        send_to_groups(self.launcher.processes(), SIGSTOP)
 
     def resume(self, now: float) -> None:
         self._paused_s, self._paused_at = self._paused_s + now - (self._paused_at or now), None
-        send(self.launcher.processes(), signal.SIGCONT)
+        send(self.launcher.processes(), SIGCONT)
 
     def look(self, now: float) -> None:
         launch, age = self.attempt.launch, now - self.began
-        self.launcher.signal(signal.SIGCONT)  # its owner may have stopped it
+        self.launcher.signal(SIGCONT)  # its owner may have stopped it
         self.seen = {pid: stat for pid in self.launcher.processes() if (stat := procfs.stat(pid))}
         self._measure(now)
         self.due = now + (min(max(age / 20, CLOSE_LOOK_S), 0.5) if self._polled else min(age, 2))
         if launch.time_limit_s is not None and self._stopping is None and not self.paused:
             deadline = self.began + self._paused_s + launch.time_limit_s
             self.due = min(self.due, deadline)
+            if launch.warn and self._warned_of != launch.time_limit_s:
+                if now < (warn_at := deadline - launch.warn.before_s):
+                    self.due = min(self.due, warn_at)
+                else:
+                    self._warned_of = launch.time_limit_s
+                    signalling.deliver(self.launcher.processes(), launch.warn.signal)
             if now >= deadline:
                 self.stop(now, "timeout", f"it reached its time limit of {format_time(launch.time_limit_s)}")
         if self._linger_until and self._stopping is None:
@@ -98,7 +113,7 @@ class Task:
             if now < stopping.kill_at:
                 stopping.warn(now, self.launcher.pid, self.seen)
             else:
-                send_to_groups(self.seen, signal.SIGKILL)
+                send_to_groups(self.seen, SIGKILL)
             has_work = now < stopping.kill_at and self._running()
             self._unheeded_since = None if has_work else self._unheeded_since or now
 
@@ -130,6 +145,9 @@ class Task:
             peak or None,
             span,
             None if result == "exit:0" else self.capture.last_lines(),
+            self._warned_of is not None
+            and self._warned_of == self.attempt.launch.time_limit_s
+            and result != "oom",
         )
 
     def close(self) -> None:
@@ -164,7 +182,7 @@ class Task:
 
 def _outcome(ending: Ending | None) -> tuple[str, str]:
     if ending is None:
-        return f"signal:{signal.SIGKILL}", "its parent, the process gridden-launch, was killed"
+        return f"signal:{SIGKILL}", "its parent, the process gridden-launch, was killed"
     if ending.status is None:
         return "error", ending.message
     code = os.waitstatus_to_exitcode(ending.status)

@@ -120,7 +120,7 @@ class Machines:
     def could_hold(self, job: Job) -> bool:
         """Whether each part would fit if nothing ran."""
         for part in job.parts:
-            if part.ip or part.not_on:
+            if _names_machines(part):
                 named = filter(None, [self.hosts.get(part.ip)] if part.ip else self.hosts.values())
                 kinds = [(host, self._model_of[host].empty, 1) for host in named]
             else:
@@ -242,9 +242,13 @@ def _cards(amounts: Cards) -> Cards:
     return (*sorted(amount % WHOLE for amount in amounts if amount % WHOLE), *[WHOLE] * whole)
 
 
+def _names_machines(part: ParsedDemand) -> bool:
+    return bool(part.ip or part.not_on or part.only_on)
+
+
 def _indexed(job: Job) -> bool:
     """A state does not tell names or ids, nor whether unlike requests fit together."""
-    if len(job.parts) != 1 or job.parts[0].ip or job.parts[0].not_on:
+    if len(job.parts) != 1 or _names_machines(job.parts[0]):
         return False
     request = set(job.parts[0].resources)
     return len(request) == len({kind for kind, id_, _ in request if id_ == ANY})

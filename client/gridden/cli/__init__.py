@@ -16,7 +16,8 @@ from gridden_core.errors import GriddenError, hint
 _SECTIONS = {
     "Jobs": {
         "submit": "submit run",
-        "jobs": "wait jobs job tasks logs why stop retry renice update release delete",
+        "jobs": "wait jobs job tasks logs why",
+        "control": "stop hold release signal requeue retry renice update delete",
         "grid": "grid",
     },
     "The cluster": {
@@ -31,6 +32,28 @@ _MODULES = {
 }
 
 
+# What other schedulers, and habit, call our commands.
+_OTHER_NAMES = {
+    "stop": "cancel kill abort scancel qdel bkill",
+    "jobs": "list ls ps queue status stat squeue sacct qstat bjobs",
+    "job": "show info describe inspect",
+    "logs": "log output tail cat",
+    "submit": "sbatch qsub bsub start",
+    "run": "srun salloc",
+    "exec": "attach enter shell ssh",
+    "machines": "nodes hosts workers sinfo",
+    "hold": "pause suspend",
+    "release": "resume unhold",
+    "retry": "rerun restart resubmit",
+    "delete": "rm remove",
+}
+
+
+def _near_miss(word: str) -> str:
+    meant = next((ours for ours, theirs in _OTHER_NAMES.items() if word.lower() in theirs.split()), word)
+    return hint(meant, _MODULES)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -39,7 +62,7 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             if ctx.resilient_parsing:
                 return None
-            raise click.UsageError(f"there is no command {cmd_name}{hint(cmd_name, _MODULES)}", ctx)
+            raise click.UsageError(f"there is no command {cmd_name}{_near_miss(cmd_name)}", ctx)
         command: click.Command = getattr(import_module(f"gridden.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 

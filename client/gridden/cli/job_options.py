@@ -38,6 +38,12 @@ _EACH_TASK = [
     ),
     _option("--grace", metavar="TIME", help="From SIGTERM to SIGKILL.  [default: 10s]"),
     _option("--retries", type=int, metavar="N", help="Extra attempts after a failure or a lost machine."),
+    _option(
+        "--signal", metavar="SIG@TIME", help="Warn each task so long before its time limit, like USR1@2m."
+    ),
+    _option(
+        "--requeue", type=int, metavar="N", help="Start a task again after its time limit, up to N times."
+    ),
     _option("--cwd", type=click.Path(readable=False), metavar="DIR", help="Default: the current directory."),
     _option("--env", multiple=True, metavar="K=V", help="Set a variable; K alone passes yours on."),
     _option("--clean-env", is_flag=True, help="Do not pass your environment on."),
@@ -68,8 +74,22 @@ _WHOLE_JOB = [
     ),
     _option("--service", is_flag=True, help="Start each task again whenever it ends, until stopped."),
     _option("--ingress", metavar="DOMAIN[/PATH]", help="Serve the tasks' ports under this address."),
-    _option("--on", metavar="MACHINE", help="Only on this machine."),
+    _option(
+        "--per-machine", type=int, metavar="N", help="Exactly N of a gang's tasks on each of its machines."
+    ),
+    _option("--exclusive", is_flag=True, help="Take whole machines, with all their cores and cards."),
+    _option("--on", multiple=True, metavar="MACHINE,...", help="Only on these machines."),
+    _option("--not-on", multiple=True, metavar="MACHINE,...", help="On none of these."),
     _option("--after", multiple=True, metavar="JOB", help="Start when that job has succeeded."),
+    _option("--after-any", multiple=True, metavar="JOB", help="Start when that job has ended, in any way."),
+    _option("--after-failure", multiple=True, metavar="JOB", help="Start if that job ends without success."),
+    _option(
+        "--after-each", multiple=True, metavar="JOB", help="Start each task when that array's has succeeded."
+    ),
+    _option("--hold", is_flag=True, help="Start only after `gridden release`."),
+    _option("--begin", metavar="TIME", help="Start no sooner than 18:30, 2027-03-01T18:30, or 1h from now."),
+    _option("--notify", metavar="SHELL", help="Run this at the job's end, with the job's JSON as its input."),
+    _option("--notify-on", multiple=True, metavar="EVENTS", help="Any of start,end,failure.  [default: end]"),
     _option("--key", metavar="TEXT", help="A second submit with this key returns the first job."),
 ]
 
@@ -96,8 +116,8 @@ def collect(given: dict[str, Any]) -> Options:
     except (ValueError, BadInput):
         raise BadInput("--resource takes NAME=AMOUNT, like LICENCE=1") from None
     options["env"] = dict(map(_variable, given["env"]))
-    if "after" in given:
-        options["after"] = [job for jobs in given["after"] for job in jobs.split(",")]
+    for key in given.keys() & {"after", "after_any", "after_failure", "after_each"}:
+        options[key] = [job for jobs in given[key] for job in jobs.split(",")]
     return cast(Options, options)
 
 

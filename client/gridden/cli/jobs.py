@@ -1,44 +1,25 @@
-"""The commands that look at jobs and change them."""
+"""The commands that look at jobs."""
 
-from contextlib import suppress
+from typing import Any
 
 import click
 
-from gridden.cli import show
-from gridden.client import Client
+from gridden.cli import selection, show
 from gridden.job import Job
 from gridden.summaries import asked_and_used, elapsed
 from gridden_core.cards import CardFilter
-from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import STATES, job_number, require
-from gridden_core.records import AttemptInfo, TaskInfo, last_words
-from gridden_core.resources import describe
-from gridden_core.units import format_size, format_time, parse_time, plural
+from gridden_core.records import AttemptInfo, JobInfo, TaskInfo, last_words
+from gridden_core.resources import describe, ids_of, total
+from gridden_core.units import format_size, format_time, parse_time, plural, some
 
 _RECENT = 50
+_RUNNING = 16  # so many tasks have their cards and addresses shown
 _RETRIED, _ATTEMPTS = 3, 10  # so many tasks' attempts are shown, and so many of each
 
 
-def _complete(context: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    with suppress(GriddenError):
-        ids = [info.id for info in Client(context.meta.get("credentials")).jobs(limit=_RECENT)]
-        return [
-            each
-            for each in (id_.removeprefix("J.") if typed.isdigit() else id_ for id_ in ids)
-            if each.startswith(typed)
-        ]
-    return []
-
-
-_job = click.argument("job_id", metavar="JOB", shell_complete=_complete)
-_jobs = click.argument("job_ids", metavar="JOB...", nargs=-1, required=True, shell_complete=_complete)
-_state = click.option(
-    "--state", type=click.Choice(STATES, case_sensitive=False), help="Only those in this state."
-)
-
-
 @show.command()
-@_jobs
+@selection.several_jobs
 @click.option("--timeout", metavar="TIME", help="Give up after this long, with exit code 124.")
 def wait(job_ids: tuple[str, ...], timeout: str | None) -> int:
     """Wait for jobs to end. Exits 0 if all succeeded, else 1.
@@ -61,20 +42,19 @@ def wait(job_ids: tuple[str, ...], timeout: str | None) -> int:
 
 
 @show.command()
-@_state
-@click.option("--owner", metavar="USER", help="Only this user's.")
+@selection.selectors
 @click.option("--all", "everything", is_flag=True, help="The table shows every job, as --json does.")
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the newest N.")
 @show.json_option
-def jobs(state: str | None, owner: str | None, everything: bool, limit: int | None, json: bool) -> None:
+def jobs(state: str | None, everything: bool, limit: int | None, json: bool, **selectors: Any) -> None:
     """List the unfinished jobs and the latest others.
 
     \b
     Example:
-      gridden jobs --state failed
+      gridden jobs --state failed --since 1d
     """
     client, brief = show.client(), not (json or everything or limit)
-    infos = client.jobs(state, owner, _RECENT if brief else limit)
+    infos = client.jobs(state, limit=_RECENT if brief else limit, **selectors)
     if json:
         show.as_json(infos)
         return
@@ -84,7 +64,7 @@ def jobs(state: str | None, owner: str | None, everything: bool, limit: int | No
             job
             for live in STATES[:2]
             if state in (None, live)
-            for job in client.jobs(live, owner, 500, first)
+            for job in client.jobs(live, limit=500, before=first, **selectors)
         ]
         infos = sorted(older, key=lambda info: job_number(info.id)) + infos
     rows = [
@@ -97,16 +77,29 @@ def jobs(state: str | None, owner: str | None, everything: bool, limit: int | No
             i.nice,
             show.moment(i.submitted),
             elapsed(i),
+            _gpus(i),
+            some(i.machines, ",", 2),
+            "" if i.ended else i.reason,
         )
         for i in infos
     ]
-    show.table(("JOB", "NAME", "OWNER", "STATE", "TASKS", "NICE", "SUBMITTED", "TIME"), rows)
+    show.table(
+        ("JOB", "NAME", "OWNER", "STATE", "TASKS", "NICE", "SUBMITTED", "TIME", "GPUS", "MACHINES", "REASON"),
+        rows,
+    )
     if cut:
         show.say("older jobs may be left out; --all shows every one")
 
 
+def _gpus(info: JobInfo) -> str:
+    each, tasks = total(info.resources, "GPU"), sum(info.counts.values())
+    if not each:
+        return ""
+    return f"{each:g} each" if info.kind == "array" else f"{each * tasks:g}"
+
+
 @show.command()
-@_job
+@selection.one_job
 @click.option("--events", is_flag=True, help="Tell its story: submitted, placed, started, stopped, ended.")
 @click.option(
     "--task", type=click.IntRange(0), metavar="INDEX", help="With --events: only this task's attempts."
@@ -153,22 +146,39 @@ def _describe(handle: Job, json: bool) -> None:
         "state": ": ".join(filter(None, (info.state, info.reason))),
         "tasks": "" if task else f"{show.counts(info.counts)} ({info.kind})",
         "result": task and ": ".join(filter(None, (task.result, task.message))),
-        "machine": task and task.machine,
+        "machine": task.machine if task else some(info.machines, most=_RUNNING),
         "owner": f"{info.owner}, in group {info.group}, at nice {info.nice}",
         "command": info.command,
+        "directory": info.cwd,
         "each task": describe(info.resources),
         "cards": (info.gpu_model or info.gpu_mem_mb)
         and CardFilter(info.gpu_model, info.gpu_mem_mb or 0).words(),
         "time limit": info.time_limit and format_time(info.time_limit),
         "max running": info.max_running,
         "after": ", ".join(info.after),
+        "after any end of": ", ".join(info.after_any),
+        "after failure of": ", ".join(info.after_failure),
+        "after each task of": ", ".join(info.after_each),
+        "begins": show.moment(info.begin),
         "submitted": show.moment(info.submitted),
         "started": show.moment(info.started),
         "ended": info.ended and f"{show.moment(info.ended)}  {elapsed(info)}",
         **asked_and_used(info),
     }
     show.table((), [field for field in fields.items() if field[1]])
+    _show_places([task] if task else handle.tasks("running", limit=_RUNNING + 1))
     _show_attempts(handle, handle.retried_tasks(_RETRIED + 1))
+
+
+def _show_places(tasks: list[TaskInfo]) -> None:
+    rows = [
+        (it.index, it.machine, ",".join(ids_of(it.resources, "GPU")), " ".join(it.addresses)) for it in tasks
+    ]
+    if any(cards or addresses for _, _, cards, addresses in rows):
+        show.lines([""])
+        show.table(("TASK", "MACHINE", "CARDS", "ADDRESSES"), rows[:_RUNNING])
+        if len(rows) > _RUNNING:
+            show.say("more tasks run; `gridden tasks --json` has the cards and addresses of all")
 
 
 def _show_attempts(handle: Job, tasks: list[TaskInfo]) -> None:
@@ -197,8 +207,8 @@ def _cause(attempt: AttemptInfo) -> str:
 
 
 @show.command()
-@_job
-@_state
+@selection.one_job
+@selection.state
 @show.json_option
 def tasks(job_id: str, state: str | None, json: bool) -> None:
     """List a job's tasks.
@@ -215,9 +225,26 @@ def tasks(job_id: str, state: str | None, json: bool) -> None:
             opening = b","
         show.write(b"[]\n" if opening == b"[" else b"\n]\n")
         return
-    headers = ("INDEX", "STATE", "RESULT", "MACHINE", "ATTEMPT", "TIME", "CPU", "MEMORY", "MESSAGE")
     for page in pages:
+        item = ["ITEM"] if page and page[0].item is not None else []
+        headers = (
+            "INDEX",
+            "STATE",
+            "RESULT",
+            "MACHINE",
+            "ATTEMPT",
+            "TIME",
+            "CPU",
+            "MEMORY",
+            *item,
+            "MESSAGE",
+        )
         show.table(headers, map(_task_row, page))
+
+
+def _short(item: str) -> str:
+    """The end of a path or of a command tells it from its neighbours."""
+    return item if len(item) <= 80 else f"{item[:27]}...{item[-50:]}"
 
 
 def _task_row(task: TaskInfo) -> tuple[object, ...]:
@@ -232,12 +259,13 @@ def _task_row(task: TaskInfo) -> tuple[object, ...]:
         elapsed(task),
         cpu,
         mem,
+        *([] if task.item is None else [_short(task.item)]),
         task.message,
     )
 
 
 @show.command()
-@_job
+@selection.one_job
 @click.option("--task", type=click.IntRange(0), metavar="INDEX", help="Only this task's.")
 @click.option("--stderr", is_flag=True, help="Standard error, instead of standard output.")
 @click.option("-f", "--follow", is_flag=True, help="Go on until the tasks have ended.")
@@ -261,7 +289,7 @@ def logs(
 
 
 @show.command()
-@_job
+@selection.one_job
 @show.json_option
 def why(job_id: str, json: bool) -> None:
     """Say why a job waits, or why its tasks failed.
@@ -281,103 +309,7 @@ def why(job_id: str, json: bool) -> None:
         show.lines(["", f"{plural(failure.count, 'task')} ended with {failure.result}: {where}"])
         logs = f"`gridden logs {handle.id} --task {failure.example} --stderr`"
         example = f"for example {f'task {failure.example}' if failure.result == 'error' else logs}"
+        example += "" if failure.item is None else f" ({_short(failure.item)})"
         last_lines = [f"  | {line}" for line in failure.last_lines.splitlines()]
         show.lines([f"  {': '.join(filter(None, (example, failure.message)))}", *last_lines])
     _show_attempts(handle, answer.retried)
-
-
-@show.command()
-@_jobs
-@click.option("--now", is_flag=True, help="SIGKILL at once, also if it is being stopped already.")
-def stop(job_ids: tuple[str, ...], now: bool) -> None:
-    """Stop jobs: SIGTERM, then SIGKILL after the grace.
-
-    \b
-    Example:
-      gridden stop 12
-    """
-    client = show.client()
-    for handle in [client.job(job_id) for job_id in job_ids]:
-        handle.stop(now)
-
-
-@show.command()
-@_jobs
-def delete(job_ids: tuple[str, ...]) -> None:
-    """Delete jobs that have ended, with their output on every machine.
-
-    \b
-    Example:
-      gridden delete 12
-    """
-    client = show.client()
-    for handle in [client.job(job_id) for job_id in job_ids]:
-        handle.delete()
-
-
-@show.command()
-@_job
-def retry(job_id: str) -> None:
-    """Run again, in place, the tasks that did not succeed. A gang runs again whole.
-
-    \b
-    Example:
-      gridden retry 12
-    """
-    handle = show.client().job(job_id)
-    count = handle.retry()
-    show.say(
-        f"{handle.id}: {plural(count, 'task')} to run" if count else f"{handle.id} has nothing to run again"
-    )
-
-
-@show.command(ignore_unknown_options=True)
-@_job
-@click.argument("nice", type=int, metavar="N")
-def renice(job_id: str, nice: int) -> None:
-    """Change a job's nice, from 0 (first) to 9.
-
-    \b
-    Example:
-      gridden renice 12 2
-    """
-    show.client().job(job_id).update(nice=nice)
-
-
-@show.command()
-@_job
-@click.option("--time-limit", metavar="TIME", help="For each task, counted from its start.")
-@click.option("--max-running", type=int, metavar="N", help="Tasks that already run are not stopped.")
-@click.option("--max-failures", type=int, metavar="N", help="Stop the rest when N tasks have failed.")
-def update(job_id: str, time_limit: str | None, max_running: int | None, max_failures: int | None) -> None:
-    """Change a job's limits while it waits or runs. 0 lifts one.
-
-    \b
-    Example:
-      gridden update 12 --time-limit 2d
-    """
-    if (time_limit, max_running, max_failures) == (None, None, None):
-        raise BadInput("there is nothing to change; give --time-limit, --max-running or --max-failures")
-    show.client().job(job_id).update(None, time_limit, max_running, max_failures)
-
-
-@show.command()
-@click.argument("job_ids", metavar="[JOB]...", nargs=-1, shell_complete=_complete)
-@click.option("--all", "everything", is_flag=True, help="Every job that is held.")
-def release(job_ids: tuple[str, ...], everything: bool) -> int:
-    """Let jobs that are held since a restore go on. For admins.
-
-    Their waiting tasks may have run after the backup was taken, and will then run again.
-
-    \b
-    Example:
-      gridden release J.12 J.13
-    """
-    require(bool(job_ids) != everything, "name the jobs to release, or give --all")
-    released = show.client().release(job_ids or None)
-    show.say(f"released {plural(len(released.jobs), 'job')}")
-    for job_id in released.still_held:
-        show.say(
-            f"{job_id} stays held: tasks of it from before the restore still run; wait for them, or stop it"
-        )
-    return int(bool(released.still_held))

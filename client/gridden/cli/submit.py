@@ -72,7 +72,7 @@ def _pipe_input(spec: JobSpec) -> Piping | None:
     """Short input that has ended goes with the job. Returns what sends any other while the job runs."""
     is_one_task = not (spec.is_array or spec.service) and sum(part.count for part in spec.parts) == 1
     try:
-        piping = Piping(may_repeat=not is_one_task or spec.retries > 0)
+        piping = Piping(may_repeat=not is_one_task or spec.retries + spec.requeues > 0)
         whole = piping.whole()
     except OSError:  # it is closed, or is nohup's
         return None

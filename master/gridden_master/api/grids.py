@@ -45,7 +45,7 @@ def execute(context: Context, caller: Caller, request: ask.GridExec) -> Steps[St
     require(rules.max_errors >= 0 and (rules.max_warnings or 0) >= 0, "a threshold cannot be negative")
     spec.array = [(1, 1, 1)]
     check_job(spec)
-    require(not (spec.after or spec.parts[0].on), "a step takes no --after or --on")
+    require(not (spec.dependencies or spec.parts[0].machines), "a step takes no --after or --on")
     if is_new := context.cluster.apply(events.StepPrepared(request.name, request.step, spec, rules)):
         spec.array, size, every = [], context.state.slice_size, range(1, len(grid.rows) + 1)
         with _turn(context, request.name):

@@ -1,16 +1,19 @@
-"""Requests that make jobs and change them."""
+"""Requests that make jobs, change their limits and delete them."""
+
+from functools import partial
 
 from msgspec.structs import replace
 
-from gridden_core import jobs, limits, lines
+from gridden_core import indexes, jobs, limits, lines
 from gridden_core import requests as ask
 from gridden_core.errors import BadInput, NotFound
 from gridden_core.jobs import JobSpec, Upload, job_id, require
-from gridden_core.records import Receipt, Released
+from gridden_core.records import Receipt
 from gridden_master.api.context import Caller, Context, Steps, handles
-from gridden_master.model import events, machines
+from gridden_master.model import events, kinds, machines
 from gridden_master.model.records import Summary
 from gridden_master.model.state import Job, State
+from gridden_master.views import jobs as views
 from gridden_master.views import obstacles
 
 
@@ -57,15 +60,17 @@ def submit(context: Context, caller: Caller, request: ask.Submit) -> Steps[list[
                 raise BadInput(
                     f"the key {spec.key[:100]} is that of {name}, which has {difference}; give another key"
                 )
-    after = {number for spec in new.values() for number in spec.after}
+    after = {number for spec in new.values() for number in spec.dependencies}
     context.cluster.find(*after)
+    for spec in new.values():
+        _check_chains(context, spec)
     _take_lines(context, owner, list(new.values()))
     event = events.Submitted(owner, [(spec, key) for key, spec in new.items()], history.outcomes(after))
     last_fine = None
     for key, job in zip(new, context.cluster.apply(event), strict=True):
         needs = (
             job.facts.group,
-            [(p.count, p.resources, p.envhard, p.envsoft, p.on, p.ingress) for p in job.spec.parts],
+            [replace(part, argv=[]) for part in job.spec.parts],
         )
         if needs == last_fine and not job.status.stop:
             receipts[key] = Receipt(job.id)
@@ -73,6 +78,15 @@ def submit(context: Context, caller: Caller, request: ask.Submit) -> Steps[list[
             receipts[key] = yield from obstacles.receipt(context.state, job)
             last_fine = None if receipts[key].warning else needs
     return [receipts[key] for key in keys]
+
+
+def _check_chains(context: Context, spec: JobSpec) -> None:
+    for other in context.cluster.find(*spec.after_each) if spec.after_each else ():
+        name = job_id(other.facts.number)
+        require(other.facts.kind == "array" and not other.facts.grid, f"{name} is no array; use --after")
+        ours = [(1, lines.count(spec.items), 1)] if spec.items is not None else kinds.task_ranges(spec)
+        if (index := indexes.first_missing(ours, views.ranges_of(context.store, other))) is not None:
+            raise BadInput(f"{name} has no task {index} for this array's task {index} to run after")
 
 
 def _difference(state: State, first: JobSpec, second: JobSpec) -> str | None:
@@ -87,7 +101,13 @@ def _difference(state: State, first: JobSpec, second: JobSpec) -> str | None:
 
 def _intent(state: State, spec: JobSpec) -> dict[str, object]:
     upload = spec.upload and spec.upload.digest
-    parts = [replace(part, on=part.on and _machine_name(state, part.on, spec.group)) for part in spec.parts]
+    name = partial(_machine_name, state, spec.group)
+    parts = [
+        replace(
+            it, on=it.on and name(it.on), among=list(map(name, it.among)), not_on=list(map(name, it.not_on))
+        )
+        for it in spec.parts
+    ]
     rest = (
         spec.group,
         spec.service,
@@ -95,7 +115,8 @@ def _intent(state: State, spec: JobSpec) -> dict[str, object]:
         spec.max_failures,
         spec.retries,
         spec.grace_s,
-        spec.after,
+        (spec.after, spec.after_any, spec.after_failure, spec.after_each),
+        (spec.warn, spec.requeues, spec.notify, spec.notify_on),
     )
     return {
         "another command": [part.argv for part in parts],
@@ -108,7 +129,7 @@ def _intent(state: State, spec: JobSpec) -> dict[str, object]:
     }
 
 
-def _machine_name(state: State, given: str, group: str | None) -> str:
+def _machine_name(state: State, group: str | None, given: str) -> str:
     try:
         return machines.find(state, given, group or jobs.DEFAULT_GROUP).name
     except NotFound:
@@ -131,22 +152,6 @@ def _take_lines(context: Context, owner: str, specs: list[JobSpec]) -> None:
             is_whole = store.count_lines(owner, upload.token) == upload.count
             require(is_whole and upload.token not in tokens, "some lines are missing; submit again")
             tokens.add(upload.token)
-
-
-@handles(writes=True)
-def stop(context: Context, caller: Caller, request: ask.Stop) -> None:
-    """Also a job that is known only by the tasks which have survived a restore."""
-    survivors = (it for machine in context.state.machines.values() for it in machine.record.survivors)
-    survivor = (
-        None
-        if request.job in context.state.jobs
-        else next((it for it in survivors if it.job == request.job), None)
-    )
-    if survivor:
-        caller.must_own(job_id(request.job), survivor.owner)
-    else:
-        own_job(context, caller, request.job)
-    context.cluster.apply(events.Stopped(request.job, caller.name, request.now))
 
 
 @handles(writes=True)
@@ -176,27 +181,3 @@ def update(context: Context, caller: Caller, request: ask.Update) -> None:
     jobs.check_at_least_one("--max-running", request.max_running or None)
     jobs.check_at_least_one("--max-failures", request.max_failures or None)
     context.cluster.apply(events.Updated(request, caller.name))
-
-
-@handles(writes=True)
-def retry(context: Context, caller: Caller, request: ask.Retry) -> int:
-    """Returns how many of its tasks now wait."""
-    require(len(request.token) < 100, "the token is too long")
-    job, history = own_job(context, caller, request.job), context.store.history
-    if job.status.retry_token == request.token or job.status.state == "success":
-        return job.tally.counts["waiting"]
-    if isinstance(job, Job):
-        event = events.Retried(job.number, request.token, caller.name, {})
-    else:
-        (stored,) = history.whole([request.job])
-        event = events.Retried(stored, request.token, caller.name, history.outcomes(stored.blockers))
-    return int(context.cluster.apply(event))
-
-
-@handles(writes=True, admin=True)
-def release(context: Context, caller: Caller, request: ask.ReleaseJobs) -> Released:
-    require(len(request.jobs or ()) <= limits.PAGE_ROWS, "too many jobs in one message")
-    chosen = context.state.jobs.values() if request.jobs is None else context.cluster.find(*set(request.jobs))
-    held = sorted(job.number for job in chosen if isinstance(job, Job) and job.status.held)
-    released: Released = context.cluster.apply(events.HoldsReleased(held, caller.name))
-    return released

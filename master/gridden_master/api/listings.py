@@ -1,6 +1,7 @@
 """Requests that read jobs, their tasks and their output."""
 
 from collections import Counter
+from fnmatch import fnmatchcase
 
 from gridden_core import limits
 from gridden_core import requests as ask
@@ -10,8 +11,9 @@ from gridden_core.jobs import STATES, job_id, require
 from gridden_core.protocol import Demand
 from gridden_core.records import Failure, JobInfo, JobPage, PastJob, PastRun, Story, TaskInfo, Why, last_words
 from gridden_master.api.context import Caller, Context, Steps, Until, bounded, handles, page_size
+from gridden_master.model import infos, machines
 from gridden_master.model.records import Summary
-from gridden_master.model.state import Job
+from gridden_master.model.state import Job, Queue
 from gridden_master.views import jobs as views
 from gridden_master.views import story, why
 
@@ -19,13 +21,42 @@ LONGEST_WAIT_S = 30
 
 
 @handles()
-def list_jobs(context: Context, caller: Caller, request: ask.ListJobs) -> JobPage:
+def list_jobs(context: Context, caller: Caller, request: ask.ListJobs) -> Steps[JobPage]:
     _check_state(request.state)
+    require(len(request.name or "") <= 1000, "that pattern is too long for a name")
+    if request.machine and request.machine not in context.state.removed:
+        request.machine = machines.find(context.state, request.machine).name
     before, limit = bounded(request.before or LARGEST), page_size(request.limit)
-    found = context.store.history.newest(before, limit, request.state, request.owner)
-    return JobPage(
-        [_info(caller, context.state.jobs.get(it.facts.number) or it) for it in found], context.notice
+    found: list[Job | Summary] = []
+    size = limit
+    while len(found) < limit and (
+        page := context.store.history.newest(before, size, request.state, request.owner)
+    ):
+        recent = [it for it in page if it.facts.submitted >= (request.since or 0)]
+        jobs = (context.state.jobs.get(it.facts.number) or it for it in recent)
+        found += (job for job in jobs if _is_selected(job, request))
+        if len(page) < size or not recent:
+            break
+        before, size = page[-1].facts.number, context.state.slice_size
+        yield None
+    return JobPage((yield from _infos_with_reasons(context, caller, found[:limit])), context.notice)
+
+
+def _is_selected(job: Job | Summary, request: ask.ListJobs) -> bool:
+    """The runs of --notify are left out, unless they have failed."""
+    return (
+        (job.facts.notifies is None or job.status.state == "failed")
+        and (request.name is None or fnmatchcase(job.facts.name, request.name))
+        and (request.machine is None or request.machine in infos.machines_of(job))
     )
+
+
+def _infos_with_reasons(context: Context, caller: Caller, jobs: list[Job | Summary]) -> Steps[list[JobInfo]]:
+    found, known = [_info(caller, job) for job in jobs], dict[Queue, str]()
+    for job, info in zip(jobs, found, strict=True):
+        if isinstance(job, Job) and not info.reason:
+            info.reason = yield from why.in_brief(context.state, job, known)
+    return found
 
 
 @handles()
@@ -42,7 +73,7 @@ def wait(context: Context, caller: Caller, request: ask.Wait) -> Steps[list[JobI
             if found[number].status.state != "success" or cluster is not context.cluster
         ]
         found.update(zip(stale, context.cluster.find(*stale), strict=True))
-    return [_info(caller, found[number]) for number in request.jobs]
+    return (yield from _infos_with_reasons(context, caller, [found[number] for number in request.jobs]))
 
 
 @handles()
@@ -58,12 +89,19 @@ def list_tasks(context: Context, caller: Caller, request: ask.ListTasks) -> Step
     else:
         found = views.tasks(store, job, start, limit, request.state)
     own, only = caller.owns(job.facts.owner), None if request.attempt is None else bounded(request.attempt)
-    infos = [views.task_info(request.job, task, own) for task in found]
-    for task, info in zip(found, infos, strict=True) if request.attempts else ():
-        info.attempts = views.attempts(store, request.job, task, own, only)
-        if task.attempts > 1:
-            yield None
-    return infos
+    listed = [views.task_info(request.job, task, own) for task in found]
+    items = (
+        views.items(context.state, store, job, [it.index for it in found]) if request.items and own else {}
+    )
+    for task, info in zip(found, listed, strict=True):
+        info.item = items.get(task.index)
+        if task.state == "running":
+            info.addresses = views.addresses(context.state, info)
+        if request.attempts:
+            info.attempts = views.attempts(store, request.job, task, own, only)
+            if task.attempts > 1:
+                yield None
+    return listed
 
 
 @handles()
@@ -89,7 +127,9 @@ def explain(context: Context, caller: Caller, request: ask.Explain) -> Steps[Why
         )
     if job.tally.counts["failed"]:
         answer.failures = yield from _failures(context, job, caller.owns(job.facts.owner))
-    answer.retried = yield from list_tasks(context, caller, ask.ListTasks(request.job, 0, 3, retried=True))
+    answer.retried = yield from list_tasks(
+        context, caller, ask.ListTasks(request.job, 0, 3, retried=True, items=True)
+    )
     return answer
 
 
@@ -128,33 +168,35 @@ def list_past_jobs(context: Context, caller: Caller, request: ask.ListPastJobs) 
 
 def _failures(context: Context, job: Job | Summary, own: bool) -> Steps[list[Failure]]:
     history, number, start = context.store.history, job.facts.number, 0
-    machines: dict[str, Counter[str]] = {}
+    places: dict[str, Counter[str]] = {}
     examples: dict[str, int] = {}
     while page := history.failures(number, job.status.round, start, limits.PAGE_ROWS):
         for result, machine, count, first, last in page:
-            machines.setdefault(result, Counter())[machine or "no machine"] += count
+            places.setdefault(result, Counter())[machine or "no machine"] += count
             examples[result], start = min(first, examples.get(result, first)), max(start, last + 1)
         yield None
-    infos = {
+    items = views.items(context.state, context.store, job, list(examples.values())) if own else {}
+    tasks = {
         task.index: views.task_info(number, task, own) for task in history.tasks_at(number, examples.values())
     }
     failures = [
         Failure(
             result,
-            machines[result].total(),
-            dict(machines[result].most_common()),
+            places[result].total(),
+            dict(places[result].most_common()),
             index,
-            infos[index].message,
-            last_words(infos[index].last_lines),
+            tasks[index].message,
+            last_words(tasks[index].last_lines),
+            items.get(index),
         )
         for result, index in examples.items()
-        if index in infos
+        if index in tasks
     ]
     return sorted(failures, key=lambda failure: -failure.count)
 
 
 def _info(caller: Caller, job: Job | Summary) -> JobInfo:
-    return views.job_info(job, caller.owns(job.facts.owner))
+    return infos.job_info(job, caller.owns(job.facts.owner))
 
 
 def _check_state(state: str | None) -> None:

@@ -70,12 +70,13 @@ def hold_back(state: State, attempt: Attempt, reason: str) -> None:
 
 def stop(state: State, attempt: Attempt, reason: Stop) -> None:
     """The caller tells the machine."""
+    attempt.stop = reason
     if attempt.phase is Phase.MISSING:
         lose(state, attempt)
-    elif attempt.phase is not Phase.STOPPING:
+        return
+    if attempt.phase is not Phase.STOPPING:
         _move(state, attempt, Phase.STOPPING)
-        attempt.stop = reason
-        changes.move_task(state, attempt.task, attempt.task.state)
+    changes.move_task(state, attempt.task, attempt.task.state)
 
 
 def miss(state: State, attempt: Attempt) -> None:
@@ -96,7 +97,7 @@ def take_back(state: State, attempt: Attempt) -> None:
     """It is known never to have started, so it does not count."""
     _move(state, attempt, Phase.RETURNED)
     task = attempt.task
-    if task.job.status.stop:
+    if task.job.status.stop or (attempt.stop and attempt.stop.cause != "requeue"):
         changes.move_task(state, task, "stopped", STOPPED)
     else:
         changes.move_task(state, task, "waiting")
@@ -117,10 +118,16 @@ def end(state: State, attempt: Attempt, result: Result) -> None:
     succeeded = kind.succeeded(state, outcome)
     _record(state, attempt, outcome, result)
     _learn(state, attempt.allocation, succeeded, result.duration_s)
-    avoidance.score(state, task.job, attempt.allocation, succeeded, outcome, result.duration_s)
-    to = kind.judge(state, task, outcome, result.duration_s)
-    if to == "waiting" and not succeeded:
-        avoidance.move_on(state, task, attempt.allocation)
+    is_out_of_time = outcome.kind == "timeout" or (result.warned and not succeeded)
+    if attempt.stop and not task.job.status.stop:
+        to = "waiting" if attempt.stop.cause == "requeue" else "success" if succeeded else "stopped"
+    elif is_out_of_time and kind.goes_on_after_its_limit(task):
+        to = "waiting"
+    else:
+        avoidance.score(state, task.job, attempt.allocation, succeeded, outcome, result.duration_s)
+        to = kind.judge(state, task, outcome, result.duration_s)
+        if to == "waiting" and not succeeded:
+            avoidance.move_on(state, task, attempt.allocation)
     changes.move_task(state, task, to, None if to == "waiting" else outcome)
     queues.review_task(state, task)
 

@@ -86,6 +86,7 @@ def move_unrecorded(state: State, job: Job, from_: str, to: str, count: int) -> 
 def add_attempt(state: State, task: Task, ended: EndedAttempt, duration_s: float) -> None:
     job, tally = task.job, task.job.tally
     task.attempts = ended.number
+    tally.machines.add(ended.machine)
     tally.run_seconds += duration_s
     tally.cpu_seconds += ended.cpu_seconds or 0
     tally.peak_mem_mb = max(tally.peak_mem_mb, ended.peak_mem_mb or 0)

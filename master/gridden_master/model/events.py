@@ -9,7 +9,7 @@ from gridden_core.jobs import JobSpec
 from gridden_core.orders import Knock, Order, Report
 from gridden_core.protocol import Placement
 from gridden_core.records import KeyInfo
-from gridden_core.requests import Update
+from gridden_core.requests import Requeue, SignalTasks, Update
 from gridden_master.model.records import MachineRecord, StoredGrid, StoredJob
 from gridden_master.model.state import Session
 
@@ -107,6 +107,28 @@ class Stopped(Event, frozen=True):
     now: bool = False
 
 
+class TasksStopped(Event, frozen=True):
+    job: int
+    indexes: list[int]
+    by: str
+    now: bool
+
+
+class Signalled(Event, frozen=True):
+    request: SignalTasks
+    by: str
+
+
+class Requeued(Event, frozen=True):
+    request: Requeue
+    by: str
+
+
+class Held(Event, frozen=True):
+    jobs: list[int]
+    by: str
+
+
 class Updated(Event, frozen=True):
     change: Update
     by: str
@@ -119,9 +141,27 @@ class Retried(Event, frozen=True):
     outcomes: Outcomes
 
 
+class TasksRetried(Event, frozen=True):
+    job: int | StoredJob
+    indexes: list[int]
+    token: str
+    by: str
+
+
+class Revived(Event, frozen=True):
+    """It was stopped for the failure of a job that has now been retried."""
+
+    job: int | StoredJob
+    after: int
+    stopped_by_hand: int  # so many of its tasks, which stay so
+    token: str
+    outcomes: Outcomes
+
+
 class HoldsReleased(Event, frozen=True):
     jobs: list[int]
     by: str
+    is_admin: bool
 
 
 class GridBegun(Event, frozen=True):

@@ -28,7 +28,8 @@ def could_take(host: Host, group: str, part: Demand) -> bool:
     """If it were well and empty."""
     if mismatch(host, group, part) or resources.pick(part.resources, host.pool.capacity) is None:
         return False
-    return card_sets(host, part) is None or bool(take(host, part, capacity(host), 1))
+    is_plain = card_sets(host, part) is None and not part.per_machine
+    return is_plain or bool(take(host, part, capacity(host), part.per_machine or 1))
 
 
 def may_ever_take(machine: Machine, terms: Offer) -> bool:

@@ -121,7 +121,7 @@ def _admit_program(state: State, owner: str, grid: str, spec: JobSpec, kind: str
     if not hosts:
         reason = "no machine has the role master; run an agent with --role master on the management host"
         raise GridError(f"the {kind}-processing program cannot run: {reason}", exit_code)
-    if len(spec.parts) != 1 or spec.parts[0].count != 1 or spec.is_array or spec.after or spec.service:
+    if len(spec.parts) != 1 or spec.parts[0].count != 1 or spec.is_array or spec.dependencies or spec.service:
         raise BadInput("a processing program is one task")
     spec.parts[0].on = max(hosts, key=lambda machine: machine.host.usable).name
     spec.parts[0].resources, spec.group, spec.name = [], None, f"{grid}/{kind}"
@@ -134,8 +134,6 @@ def _submit(state: State, grid: Grid, spec: JobSpec, step: str | None = None) ->
     groups = Counter(host.group for host in state.hosts.values() if "slave" in host.roles)
     group = groups.most_common(1)[0][0] if groups and DEFAULT_GROUP not in groups else DEFAULT_GROUP
     record = grid.record
-    job = submission.create(
-        state, record.owner, spec, f"grid:{state.last_job + 1}", {}, record.name, step, group
-    )
+    job = submission.create(state, record.owner, spec, f"grid:{state.last_job + 1}", {}, record, step, group)
     changes.set_grid(state, grid, job=job.number)
     return job

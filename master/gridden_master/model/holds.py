@@ -9,15 +9,22 @@ from gridden_master.model.state import AttemptPhase, Job, State, Task
 class Hold(Enum):
     STOPPING = auto()
     RESTORED = auto()  # it may have run since the backup
+    BY_HAND = auto()
     DEPENDENCY = auto()
+    BEGIN = auto()
 
 
 def on_job(job: Job) -> Hold | None:
-    if job.status.stop:
+    status = job.status
+    if status.stop:
         return Hold.STOPPING
-    if job.status.held:
+    if status.held:
         return Hold.RESTORED
-    return Hold.DEPENDENCY if job.blockers else None
+    if status.held_by:
+        return Hold.BY_HAND
+    if job.blockers and not job.blockers <= job.kind.chained_to:
+        return Hold.DEPENDENCY
+    return Hold.BEGIN if status.begin else None
 
 
 def is_ready(state: State, task: Task) -> bool:

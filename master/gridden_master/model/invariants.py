@@ -47,12 +47,15 @@ def _check_job(state: State, job: Job) -> None:
         in_memory["running"],
     )
     assert not (job.listed and holds.on_job(job)), f"{job.id} is on offer, though something holds it"
-    assert job.status.stop or job.blockers <= state.jobs.keys(), f"{job.id} waits for a job that has ended"
+    awaited = job.blockers - job.kind.chained_to
+    assert job.status.stop or awaited <= state.jobs.keys(), f"{job.id} waits for a job that has ended"
+    assert not (job.unstarted and job.status.unstarted_state == "stopped")
     for task in job.tasks.values():
         if attempt := task.attempt:
             assert attempt.number == task.attempts + 1
             assert attempt.allocation.machine.allocations[attempt.allocation.number] is attempt.allocation
-            assert (attempt.phase is AttemptPhase.STOPPING) == bool(job.status.stop)
+            assert (attempt.phase is AttemptPhase.STOPPING) == bool(attempt.stop)
+            assert attempt.stop or not job.status.stop
         else:
             assert task.state == "waiting" and not job.status.stop
 

@@ -11,6 +11,8 @@ from gridden_master.model import allocations, attempts, changes, events, holds, 
 from gridden_master.model.records import STOPPED, Stop
 from gridden_master.model.state import Allocation, Job, State
 
+_WALL_CLOCK_S = 30  # how often a start time is looked at, since that clock may jump
+
 
 def review(state: State, job: Job) -> None:
     """Draw the consequences of whatever has happened to it."""
@@ -18,9 +20,14 @@ def review(state: State, job: Job) -> None:
         return
     if not job.status.stop and (verdict := job.kind.verdict()):
         stop(state, job, verdict)
+    if job.status.begin:
+        _watch_begin(state, job, job.status.begin)
     if not (job.listed or holds.on_job(job)):
         job.listed = True
         job.kind.list_ready(state)
+    if job.spec.notify and job.status.started and not job.status.start_told:
+        changes.set_status(state, job, start_told=True)
+        state.effects.to_notify.append((job, "start"))
     counts = job.tally.counts
     if job.kind.review(state):
         state.agenda.add_at(state.now, job)  # with the next event, since that was a whole slice
@@ -42,7 +49,7 @@ def stop_by_user(state: State, event: events.Stopped) -> None:
 
 def stop(state: State, job: Job, reason: Stop) -> None:
     """The first reason stands, unless it is one after which the job would run again."""
-    if job.status.stop and (job.status.stop.cause != "gang" or job.status.gang_failures >= job.spec.retries):
+    if job.status.stop and not job.kind.will_try_again():
         if reason.now and not job.status.stop.now:
             changes.set_status(state, job, stop=replace(job.status.stop, now=True))
             changes.note(state, job, "stopped", "with no more grace", reason.by)
@@ -50,7 +57,7 @@ def stop(state: State, job: Job, reason: Stop) -> None:
         return
     reason = replace(reason, time=state.wall)
     changes.set_status(state, job, stop=reason)
-    changes.note(state, job, "stopped", reason.text, reason.by)
+    changes.note(state, job, "requeued" if reason.cause == "requeue" else "stopped", reason.text, reason.by)
     queues.unlist(state, job)
     changes.move_unrecorded(state, job, "waiting", "stopped", job.unstarted)
     _kill(state, job, reason.now)
@@ -78,7 +85,7 @@ def update(state: State, event: events.Updated) -> None:
         told.append(f"the time limit is {format_time(limit_s) if limit_s else 'lifted'}")
         job.launches.clear()
         offers.withdraw_all(state, job)
-        for allocation in _allocations_in_use(job):
+        for allocation in allocations_in_use(job):
             state.order(allocation.machine, Retime(allocation.number, limit_s or None, job.number))
     for name in ("max_running", "max_failures"):
         if (most := getattr(change, name)) is not None:
@@ -91,16 +98,24 @@ def update(state: State, event: events.Updated) -> None:
         state.agenda.add(queue)
 
 
-def reopen(state: State, job: Job, by: str | None = None) -> None:
-    """Begin a new round, in which the tasks that did not succeed wait again."""
+def resume(state: State, job: Job) -> None:
+    """Undo its end or its stop. The caller says which tasks wait again."""
+    status = job.status
     queues.unlist(state, job)
-    started = None if job.status.ended else job.status.started
-    round_ = job.status.round + 1
     job.launches.clear()
-    changes.set_status(state, job, first_started=job.status.first_started or job.status.started)
-    changes.set_status(state, job, round=round_, stop=None, ready=state.wall, started=started, ended=None)
-    changes.set_status(state, job, state="running" if job.tally.counts["running"] else "waiting")
-    changes.note(state, job, "retried", "" if by else "it has --retries left", by)
+    if status.ended:
+        first_started = status.first_started or status.started
+        changes.set_status(
+            state, job, first_started=first_started, started=None, ended=None, start_told=False
+        )
+    now = "running" if job.tally.counts["running"] else "waiting"
+    changes.set_status(state, job, stop=None, ready=state.wall, state=now)
+
+
+def reopen(state: State, job: Job) -> None:
+    """Begin a new round, in which the tasks that did not succeed wait again."""
+    resume(state, job)
+    changes.set_status(state, job, round=job.status.round + 1, rest=None, excused_failures=0)
     for ended in ("failed", "stopped"):
         changes.move_unrecorded(state, job, ended, "waiting", job.tally.counts[ended])
     job.kind.reopened(state)
@@ -108,24 +123,34 @@ def reopen(state: State, job: Job, by: str | None = None) -> None:
 
 def follow_blockers(state: State, job: Job, outcomes: events.Outcomes) -> None:
     for number in sorted(job.blockers):
+        if number in job.kind.chained_to:
+            state.chained.setdefault(number, {})[job] = None
         if number in outcomes:
             _blocker_ended(state, job, number, outcomes[number])
-        else:
+        elif number not in job.kind.chained_to:
             state.dependents.setdefault(number, {})[job] = None
 
 
 def check_blockers(job: Job, outcomes: events.Outcomes) -> None:
-    for number in job.blockers:
-        if outcomes.get(number, "success") != "success":
-            raise BadInput(f"{job.id} cannot run: {_failed_dependency(number, outcomes[number]).text}")
+    for number in job.blockers.intersection(outcomes) - job.kind.chained_to:
+        if reason := _unmet(job, number, outcomes[number]):
+            raise BadInput(f"{job.id} cannot run: {reason.text}")
+
+
+def _watch_begin(state: State, job: Job, begin: float) -> None:
+    if state.wall >= begin:
+        changes.set_status(state, job, begin=None, ready=state.wall)
+    elif state.now >= job.begin_checked_at:
+        job.begin_checked_at = state.now + min(begin - state.wall + 0.001, _WALL_CLOCK_S)
+        state.agenda.add_at(job.begin_checked_at, job)
 
 
 def _kill(state: State, job: Job, now: bool) -> None:
-    for allocation in _allocations_in_use(job):
+    for allocation in allocations_in_use(job):
         state.order(allocation.machine, Kill(allocation.number, job.number, now))
 
 
-def _allocations_in_use(job: Job) -> dict[Allocation, None]:
+def allocations_in_use(job: Job) -> dict[Allocation, None]:
     return dict.fromkeys(task.attempt.allocation for task in job.tasks.values() if task.attempt)
 
 
@@ -134,33 +159,52 @@ def _finish(state: State, job: Job) -> None:
         reopen(state, job)
         return
     counts, status = job.tally.counts, job.status
+    reason = status.stop or (status.rest if counts["stopped"] else None)
     if counts["success"] == sum(counts.values()):
         outcome = "success"
+    elif reason and reason.cause != "dependency":
+        outcome = reason.job_state
     else:
-        outcome = status.stop.job_state if status.stop else "failed"
-    changes.set_status(
-        state, job, state=outcome, ended=max(state.wall, status.started or job.facts.submitted)
-    )
+        outcome = "failed" if counts["failed"] else "stopped"
+    ended = max(state.wall, status.started or job.facts.submitted)
+    changes.set_status(state, job, state=outcome, ended=ended, stop=reason)
     changes.note(state, job, "finished", outcome)
     del state.jobs[job.number]
     state.ingress.jobs.pop(job, None)
     state.effects.ended.append(job)
+    if job.spec.notify:
+        state.effects.to_notify.append((job, "end"))
     for number in job.blockers:
-        state.dependents.get(number, {}).pop(job, None)
-    for dependent in state.dependents.pop(job.number, ()):
+        _stop_following(state, job, number)
+    for dependent in [*state.dependents.pop(job.number, ()), *state.chained.get(job.number, ())]:
         _blocker_ended(state, dependent, job.number, outcome)
 
 
+def _stop_following(state: State, job: Job, number: int) -> None:
+    followers = state.chained if number in job.kind.chained_to else state.dependents
+    followers.get(number, {}).pop(job, None)
+    if not followers.get(number, True):
+        del followers[number]
+
+
 def _blocker_ended(state: State, job: Job, number: int, outcome: str) -> None:
-    if outcome != "success":
-        stop(state, job, _failed_dependency(number, outcome))
+    state.agenda.add(job)
+    if reason := _unmet(job, number, outcome):
+        if number not in job.kind.chained_to:  # or it first runs the tasks that it can
+            stop(state, job, reason)
         return
+    _stop_following(state, job, number)
     changes.unblock(state, job, number)
-    if not job.blockers:
+    if not (job.blockers or job.status.started):
         changes.set_status(state, job, ready=state.wall)
-        state.agenda.add(job)
 
 
-def _failed_dependency(number: int, outcome: str) -> Stop:
-    what = "failed" if outcome == "failed" else "was stopped"
-    return Stop("dependency", f"it was to run after {job_id(number)}, which {what}")
+def _unmet(job: Job, number: int, outcome: str) -> Stop | None:
+    spec = job.spec
+    if outcome == "success":
+        if number in spec.after_failure:
+            return Stop("dependency", f"it was to run after a failure of {job_id(number)}, which succeeded")
+    elif number in spec.after or number in spec.after_each:
+        what = "failed" if outcome == "failed" else "was stopped"
+        return Stop("dependency", f"it was to run after {job_id(number)}, which {what}")
+    return None

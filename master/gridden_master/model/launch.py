@@ -8,8 +8,6 @@ from gridden_core.resources import CORE, ids_of, total
 from gridden_core.wire import join_address
 from gridden_master.model.state import Allocation, Attempt, Job, State
 
-_LONGEST_HOSTS = 100_000  # Linux refuses a longer variable
-
 
 def send(state: State, attempts: list[Attempt]) -> None:
     """They are of one job and one allocation. What the runner has from the last time is left out."""
@@ -32,19 +30,6 @@ def send(state: State, attempts: list[Attempt]) -> None:
         orders[-1].batches.append(batch)
     else:
         state.order(allocation.machine, Start(news, [batch]))
-
-
-def roster(allocations: list[Allocation]) -> bytes:
-    """From a gang's allocations in the order of their ranks."""
-    ips = [allocation.machine.record.description.ip for allocation in allocations]
-    hosts = ",".join(ips)
-    return _pack(
-        {
-            "GRIDDEN_SIZE": str(len(allocations)),
-            "GRIDDEN_HOSTS": hosts if len(hosts) < _LONGEST_HOSTS else ",".join(dict.fromkeys(ips)),
-            "GRIDDEN_LEADER": address(allocations[0]),
-        }
-    )
 
 
 def ids(allocation: Allocation, kind: str) -> list[str]:
@@ -75,6 +60,7 @@ def _launch(state: State, job: Job, part_number: int) -> Launch:
             shell=spec.shell,
             rlimits=spec.rlimits,
             live_input=("gone" if job.status.retry_token else "coming") if spec.live_input else None,
+            warn=spec.warn,
         )
     return job.launches[part_number]
 
@@ -89,9 +75,9 @@ def _grant(allocation: Allocation) -> Grant:
         variables.setdefault("PORT", port)
         variables[f"PORT{number}"] = port
     return Grant(
-        allocation.resources, _pack(variables) + kind.rank_variables(allocation), kind.gang_gpus(allocation)
+        allocation.resources, pack(variables) + kind.rank_variables(allocation), kind.gang_gpus(allocation)
     )
 
 
-def _pack(variables: dict[str, str]) -> bytes:
+def pack(variables: dict[str, str]) -> bytes:
     return pack_env({name.encode(): value.encode() for name, value in variables.items()})

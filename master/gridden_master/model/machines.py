@@ -147,7 +147,7 @@ def lose(state: State, machine: Machine, reason: str, for_good: bool = False) ->
     for allocation in machine.allocations.values():
         for attempt in list(allocation.attempts.values()):
             task = attempt.task
-            if for_good or task.job.status.stop or not task.job.kind.replaceable(task):
+            if for_good or attempt.stop or not task.job.kind.replaceable(task):
                 attempts.lose(state, attempt, reason)
             elif attempt.phase is not AttemptPhase.MISSING:
                 attempts.miss(state, attempt)
@@ -226,7 +226,9 @@ def _apply_description(state: State, machine: Machine) -> None:
 
 
 def _offer_afresh(state: State, name: str) -> None:
-    """Offers that are pinned to this machine hold its old label and group."""
+    """Offers that name this machine hold its old label and group."""
     for offer in list(state.offers.values()):
-        if offer.queue.node == name or any(part.on == name for part in offer.job.spec.parts):
+        if offer.queue.node == name or any(
+            name in part.machines or name in part.not_on for part in offer.job.spec.parts
+        ):
             offers.withdraw(state, offer)

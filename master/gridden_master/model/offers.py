@@ -89,6 +89,7 @@ def _refresh(state: State, queue: Queue, choices: steering.Choices) -> list[Offe
         if first.kind.needs_no_placement():
             _refresh_unasked(state, queue, wanted)
             return []
+        queue.steered = queue.steered or first.kind.needs_steering()
         if queue.steered:
             return _refresh_steered(state, queue, first, choices)
     for offer in list(queue.offers):
@@ -124,10 +125,9 @@ def _refresh_steered(state: State, queue: Queue, job: Job, choices: steering.Cho
 def _refresh_unasked(state: State, queue: Queue, wanted: Counter[Job]) -> None:
     queue.steered = True  # so that it is looked at again until its machine takes work
     for job in wanted.elements():
-        terms = job.kind.terms(state, queue)
-        host = state.hosts.get(terms.parts[0].ip or "")
-        if host and host.usable and not placement.mismatch(host, terms.group, terms.parts[0]):
-            _allocate(state, make(state, job, queue, terms), [Booking("", 0, host, [])])
+        if (machine := job.kind.machine_unasked(state, queue)) is None:
+            return
+        _allocate(state, make(state, job, queue), [Booking("", 0, machine.host, [])])
 
 
 def _allocate(state: State, offer: Offer, bookings: list[Booking]) -> None:

@@ -94,6 +94,15 @@ def recall(state: State, job: Job, index: int) -> Task:
     return task
 
 
+def states(state: State, job: Job, among: list[int]) -> dict[int, str]:
+    """Of these tasks, whether or not they are in memory."""
+    found = dict.fromkeys(among, job.status.unstarted_state)
+    for index, record in state.archive.records(job.number, among).items():
+        if record.round == job.status.round or record.state not in ("failed", "stopped"):
+            found[index] = record.state
+    return found
+
+
 def unlist(state: State, job: Job) -> None:
     """Take all its tasks out of their queues. Its next review lists them again, unless something holds it."""
     if job.listed:

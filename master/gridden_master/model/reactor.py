@@ -6,14 +6,17 @@ from typing import Any
 from gridden_core.errors import GriddenError
 from gridden_master.model import (
     blame,
+    control,
     envsoft,
     events,
     grids,
     jobs,
     machines,
+    notices,
     offers,
     queues,
     recovery,
+    retrying,
     routes,
     sessions,
     streaming,
@@ -35,6 +38,8 @@ def apply(state: State, event: events.Event) -> Effects:
         if (subject := state.agenda.take()) is None:
             break
         _REVIEWS[type(subject)](state, subject)
+        while effects.to_notify:
+            notices.send(state, *effects.to_notify.pop(0))
     return effects
 
 
@@ -68,8 +73,14 @@ _HANDLERS: dict[type[events.Event], Callable[[State, Any], object]] = {
     events.Submitted: submission.submit,
     events.Stopped: jobs.stop_by_user,
     events.Updated: jobs.update,
-    events.Retried: submission.retry,
-    events.HoldsReleased: recovery.release,
+    events.TasksStopped: control.stop_tasks,
+    events.Signalled: control.signal,
+    events.Requeued: control.requeue,
+    events.Held: control.hold,
+    events.HoldsReleased: control.release,
+    events.Retried: retrying.retry,
+    events.TasksRetried: retrying.retry_tasks,
+    events.Revived: retrying.revive,
     events.GridBegun: grids.begin,
     events.RowsRegistered: grids.register,
     events.StepPrepared: grids.prepare_step,

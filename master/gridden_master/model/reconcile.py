@@ -51,11 +51,8 @@ def unknown_ended(state: State, machine: Machine, key: Key) -> None:
 def _still_runs(state: State, attempt: Attempt) -> None:
     """Repeat the orders that it may have missed."""
     job, allocation = attempt.task.job, attempt.allocation
-    if attempt.phase is AttemptPhase.STOPPING:
-        state.order(
-            allocation.machine,
-            Kill(allocation.number, job.number, bool(job.status.stop and job.status.stop.now)),
-        )
+    if stop := attempt.stop and (job.status.stop or attempt.stop):
+        state.order(allocation.machine, Kill(allocation.number, job.number, stop.now, attempt.serial))
     elif attempt.phase is not AttemptPhase.RUNNING:
         attempts.run(state, attempt)
     if (limit_s := job.status.time_limit_s) is not None:
@@ -90,4 +87,4 @@ def _awaits(state: State, job: Job, index: int, number: int) -> bool:
             return number > task.attempts
         return task.attempt.phase is AttemptPhase.MISSING and number > task.attempt.number
     first = state.archive.unstarted(job.number, job.ranges, job.status.round, job.tally.cursor, index, 1)
-    return first == [index] and not job.status.stop and number > job.kind.attempts_so_far(state, index)
+    return first == [index] and job.unstarted > 0 and number > job.kind.attempts_so_far(state, index)

@@ -11,7 +11,7 @@ from gridden_core.orders import Description, Running
 from gridden_core.records import KeyInfo, LastLines, Span
 from gridden_core.resources import Triple
 
-StopCause = Literal["user", "dependency", "max_failures", "gang", "grid"]
+StopCause = Literal["user", "dependency", "max_failures", "gang", "grid", "requeue"]
 
 
 class Outcome(Struct, frozen=True):
@@ -71,6 +71,11 @@ class Facts(Struct, frozen=True):
     step: str | None = None  # None for a grid's pre- or post-processing program
     gpu_model: str = ""  # of its first part
     gpu_mem_mib: int = 0
+    cwd: bytes = b""
+    begin: float | None = None
+    other_after: dict[str, list[int]] = {}  # by condition: any, failure, each
+    grid_number: int | None = None
+    notifies: int | None = None  # the job whose --notify this one runs
 
 
 class Status(Struct, frozen=True):
@@ -85,13 +90,25 @@ class Status(Struct, frozen=True):
     started: float | None = None
     ended: float | None = None
     stop: Stop | None = None  # once set, nothing more starts
-    held: bool = False
+    held: bool = False  # since a restore
     round: int = 0  # how often it was retried. A task that did not succeed in an earlier round waits again
     retry_token: str = ""
     gang_attempts: int = 0
     gang_failures: int = 0
     events: int = 0
     first_started: float | None = None  # if `started` is that of a later round
+    held_by: str | None = None
+    begin: float | None = None  # until that time has come
+    rest: Stop | None = None  # only some tasks were retried, and the others stay stopped for this reason
+    excused_failures: int = 0  # those that were left as they are then, and no longer count for --max-failures
+    gang_requeues: int = 0
+    token: str = ""  # of the last signal or requeue
+    start_told: bool = False  # to its --notify
+
+    @property
+    def unstarted_state(self) -> str:
+        """Of a task that has no record, or that did not succeed in an earlier round."""
+        return "stopped" if self.stop or self.rest else "waiting"
 
 
 class Tally(Struct):
@@ -104,6 +121,7 @@ class Tally(Struct):
     peak_mem_mb: float = 0
     gpu_percent_sum: float = 0
     gpu_readings: int = 0
+    machines: set[str] = set()
 
 
 class Summary(Struct):
@@ -242,11 +260,18 @@ class StoredTask(Struct, gc=False):
     round: int = 0
     attempts: int = 0
     failures: int = 0
+    requeues: int = 0
     result: str | None = None
     note: str = ""
     machine: str | None = None
     live: LiveAttempt | None = None
     last: EndedAttempt | None = None  # only for listings
+
+
+class TaskRecord(Struct, gc=False):
+    state: str
+    round: int
+    attempts: int
 
 
 class StoredJob(Struct):

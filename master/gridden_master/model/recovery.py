@@ -1,9 +1,7 @@
 """Taking up what was stored, after a restart or from a backup."""
 
 from gridden_core import protocol
-from gridden_core.jobs import job_id
 from gridden_core.placement import Booking
-from gridden_core.records import Released
 from gridden_master.model import allocations, changes, events, jobs, machines, offers, queues, submission
 from gridden_master.model.properties import Grid
 from gridden_master.model.records import LiveAttempt, StoredGrid
@@ -60,18 +58,6 @@ def restore(state: State, event: events.Restored) -> None:
         queues.unlist(state, job)
         changes.set_status(state, job, held=True)
         changes.note(state, job, "held", "the master was restored from a backup")
-
-
-def release(state: State, event: events.HoldsReleased) -> Released:
-    """Not a job of which an attempt still runs unknown, since it would run beside that."""
-    surviving = {survivor.job for machine in state.machines.values() for survivor in machine.record.survivors}
-    released = Released([], [job_id(number) for number in event.jobs if number in surviving])
-    for job in (state.jobs[number] for number in event.jobs if number not in surviving):
-        changes.set_status(state, job, held=False)
-        changes.note(state, job, "released", by=event.by)
-        state.agenda.add(job)
-        released.jobs.append(job.id)
-    return released
 
 
 def _grid(stored: StoredGrid) -> Grid:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import TYPE_CHECKING, ClassVar, Protocol
@@ -19,7 +19,16 @@ from gridden_core.protocol import Call, Demand, Host
 from gridden_core.records import KeyInfo, Route
 from gridden_core.resources import Triple
 from gridden_master.model.properties import Grid
-from gridden_master.model.records import SUCCESS, Facts, MachineRecord, Outcome, Status, Stop, Tally
+from gridden_master.model.records import (
+    SUCCESS,
+    Facts,
+    MachineRecord,
+    Outcome,
+    Status,
+    Stop,
+    Tally,
+    TaskRecord,
+)
 from gridden_master.model.timers import Agenda
 
 if TYPE_CHECKING:
@@ -33,6 +42,9 @@ class Archive(Protocol):
         self, job: int, ranges: Ranges, round_: int, cursor: int, start: int, limit: int
     ) -> list[int]:
         """From `start` on, the tasks that have no record, or that did not succeed in an earlier round."""
+
+    def records(self, job: int, among: Iterable[int]) -> dict[int, TaskRecord]:
+        """Of those of these tasks that have one."""
 
     def attempts(self, job: int, index: int) -> int:
         """How many of this task's have ended."""
@@ -68,6 +80,7 @@ class Job:
     offers: dict[Offer, None] = field(default_factory=dict)  # placed ones too
     offers_made: int = 0
     launches: dict[int, Launch] = field(default_factory=dict)  # by part
+    begin_checked_at: float = 0  # when its start time is next compared with the wall clock
     gpu_use: tuple[float, int] = (0, 0)  # the sum and count of readings that are not in the tally yet
 
     @property
@@ -88,6 +101,7 @@ class Task:
     state: str = "waiting"
     round: int = 0
     failures: int = 0
+    requeues: int = 0  # after a time limit
     attempt: Attempt | None = None  # the one that has not ended
     machine: str | None = None  # of its latest attempt
     outcome: Outcome | None = None  # once it has ended
@@ -292,6 +306,9 @@ class Effects:
     calls: list[Call] = field(default_factory=list)  # for the algorithm's next round
     wants_round: bool = False
     ended: list[Job] = field(default_factory=list)
+    to_notify: list[tuple[Job, str]] = field(
+        default_factory=list
+    )  # each with its event; for the reactor itself
     log: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # for metrics
     waits: list[float] = field(default_factory=list)  # likewise
@@ -314,6 +331,9 @@ class State:
 
     jobs: dict[int, Job] = field(default_factory=dict)  # those that have not ended
     dependents: dict[int, dict[Job, None]] = field(default_factory=dict)
+    chained: dict[int, dict[Job, None]] = field(
+        default_factory=dict
+    )  # those that run after each task of a job
     environments: WeakValueDictionary[bytes, Environment] = field(default_factory=WeakValueDictionary)
     shared_queues: dict[Hashable, Queue] = field(default_factory=dict)
     idle: dict[Allocation, None] = field(default_factory=dict)

@@ -41,12 +41,24 @@ def pin(state: State, terms: Offer, current: Offer | None, choices: Choices) -> 
     prospect, shares = choice
     if current and all(part.ip for part in current.parts):
         hosts = filter(None, (state.hosts.get(ip or "") for ip in {part.ip: None for part in current.parts}))
-        if placement.fits(
-            current, _rooms((state.machines[host.hostname] for host in hosts), terms, prospect)
-        ):
+        if _still_serves(current, [state.machines[host.hostname] for host in hosts], terms, prospect):
             return current
-    parts = [replace(terms.parts[it.part], ip=it.ip, count=it.tasks, resources=it.resources) for it in shares]
+    return _pinned(terms, shares)
+
+
+def _pinned(terms: Offer, shares: list[_Share]) -> Offer:
+    parts = [
+        replace(terms.parts[it.part], ip=it.ip, count=it.tasks, resources=it.resources, per_machine=None)
+        for it in shares
+    ]
     return replace(terms, parts=parts)
+
+
+def _still_serves(current: Offer, its: list[Machine], terms: Offer, prospect: _Prospect) -> bool:
+    if not any(part.exclusive for part in terms.parts):
+        return placement.fits(current, _rooms(its, terms, prospect))
+    shares = _share_out(its, terms, prospect)  # which differ if a machine has gained or lost something
+    return shares is not None and _pinned(terms, shares).parts == current.parts
 
 
 def _rooms(machines: Iterable[Machine], terms: Offer, prospect: _Prospect) -> Iterator[tuple[Host, Amounts]]:
@@ -57,15 +69,29 @@ def _rooms(machines: Iterable[Machine], terms: Offer, prospect: _Prospect) -> It
 
 def _choose(state: State, terms: Offer) -> tuple[_Prospect, list[_Share]] | None:
     for prospect in _PROSPECTS:
-        tries = placement.first_fit(terms, _rooms(state.machines.values(), terms, prospect))
-        taken = [(host, part, count) for host, part, count in tries if count]
-        if sum(count for _, _, count in taken) == terms.tasks:
-            rooms = {host: prospect.room(host) for host, _, _ in taken}
-            shares = [
-                it for host, at, n in taken for it in _shares(host, at, terms.parts[at], n, rooms[host])
-            ]
-            return prospect, sorted(shares, key=lambda share: share[:2])
+        machines = list(state.machines.values())
+        if prospect.room is fit.capacity:
+            machines.sort(key=_business)
+        if (shares := _share_out(machines, terms, prospect)) is not None:
+            return prospect, shares
     return None
+
+
+def _business(machine: Machine) -> tuple[bool, int]:
+    """Lower for a machine that is likely to be free sooner."""
+    return any(it.demand.service for it in machine.allocations.values()), len(machine.allocations)
+
+
+def _share_out(machines: Iterable[Machine], terms: Offer, prospect: _Prospect) -> list[_Share] | None:
+    tries = placement.first_fit(terms, _rooms(machines, terms, prospect))
+    taken = [(host, part, count) for host, part, count in tries if count]
+    if sum(count for _, _, count in taken) < terms.tasks:
+        return None
+    rooms, shares = {host: prospect.room(host) for host, _, _ in taken}, list[_Share]()
+    for host, number, count in taken:
+        divide = _whole_shares if terms.parts[number].exclusive else _shares
+        shares += divide(host, number, terms.parts[number], count, rooms[host])
+    return sorted(shares, key=lambda share: share[:2])
 
 
 def _shares(host: Host, number: int, part: Demand, count: int, room: Amounts) -> Iterator[_Share]:
@@ -78,3 +104,25 @@ def _shares(host: Host, number: int, part: Demand, count: int, room: Amounts) ->
             yield _Share(number, host.ip, 1, [it for it in part.resources if it[0] != "GPU"] + picked)
     if count:
         yield _Share(number, host.ip, count, part.resources)
+
+
+def _whole_shares(host: Host, number: int, part: Demand, count: int, room: Amounts) -> Iterator[_Share]:
+    """Each task has what it asks for, and they divide the rest of the machine. Its own cards come first."""
+    asked = [
+        it.resources
+        for it in _shares(host, number, part, count, resources.copy(room))
+        for _ in range(it.tasks)
+    ]
+    held = []
+    for request in asked:
+        picked = resources.pick([it for it in request if it[0] != "PORT"], room) or []
+        resources.add(room, picked, -1)
+        held.append(resources.amounts(picked))
+    for turn, (kind, id_, amount) in enumerate(placement.whole(room)):
+        for amounts in [held[turn % count]] if kind == "GPU" else held:
+            each = amount if kind == "GPU" else resources.plain(resources.millionths(amount) // count)
+            resources.add(amounts, [(kind, id_, each)], 1)
+    for amounts in held:
+        yield _Share(
+            number, host.ip, 1, resources.triples(amounts) + [it for it in part.resources if it[0] == "PORT"]
+        )

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from gridden_core import indexes
 from gridden_core.errors import BadInput
-from gridden_core.jobs import DEFAULT_GROUP, STATES, JobSpec
+from gridden_core.jobs import DEFAULT_GROUP, STATES, JobSpec, require
 from gridden_master.model import changes, events, jobs, kinds, machines
 from gridden_master.model.kinds.base import shell_text
-from gridden_master.model.records import Facts, Status, StoredJob, Summary, Tally
+from gridden_master.model.records import Facts, GridRecord, Status, StoredJob, Summary, Tally
 from gridden_master.model.state import Environment, Job, State, Task
 
 
@@ -26,6 +26,14 @@ def admit(state: State, owner: str, spec: JobSpec) -> None:
     for part in spec.parts:
         if part.on:
             part.on = machines.find(state, part.on, spec.group or DEFAULT_GROUP).name
+        if part.among or part.not_on:
+            part.among, part.not_on = (
+                _names(state, part.among, spec.group),
+                _names(state, part.not_on, spec.group),
+            )
+            require(
+                not part.machines or set(part.machines) - set(part.not_on), "--not-on rules out all of --on"
+            )
     domains = {part.ingress.domain for part in spec.parts if part.ingress}
     for other in state.ingress.jobs if domains else ():
         for part in other.spec.parts:
@@ -35,24 +43,35 @@ def admit(state: State, owner: str, spec: JobSpec) -> None:
                 )
 
 
+def _names(state: State, given: list[str], group: str | None) -> list[str]:
+    """One that has been removed may come back."""
+    return [
+        it if it in state.removed else machines.find(state, it, group or DEFAULT_GROUP).name for it in given
+    ]
+
+
 def create(
     state: State,
     owner: str,
     spec: JobSpec,
     key: str,
     outcomes: events.Outcomes,
-    grid: str | None = None,
+    grid: GridRecord | None = None,
     step: str | None = None,
     default_group: str = DEFAULT_GROUP,
+    notifies: int | None = None,
 ) -> Job:
     """From a spec that has been admitted."""
     number, first = state.last_job + 1, spec.parts[0]
     command = shell_text(first.argv)
+    named_groups = (state.machines[name].host.group for name in first.machines if name in state.machines)
+    begin = state.wall + spec.begin_in_s if spec.begin_in_s else spec.begin_at
+    other_after = {"any": spec.after_any, "failure": spec.after_failure, "each": spec.after_each}
     facts = Facts(
         number=number,
         owner=owner,
         name=spec.name or _program_name(command),
-        group=spec.group or (state.machines[first.on].host.group if first.on else default_group),
+        group=spec.group or next(named_groups, default_group),
         kind=kinds.name_of(spec),
         command=command,
         submitted=state.wall,
@@ -60,43 +79,33 @@ def create(
         resources=first.resources,
         time_limit_s=first.time_limit_s,
         after=spec.after,
-        grid=grid,
+        grid=grid.name if grid else None,
         step=step,
         gpu_model=first.gpu_model,
         gpu_mem_mib=first.gpu_mem_mib,
+        cwd=spec.cwd,
+        begin=begin,
+        other_after={condition: numbers for condition, numbers in other_after.items() if numbers},
+        grid_number=grid.number if grid else None,
+        notifies=notifies,
     )
     tally = Tally(dict.fromkeys(STATES, 0) | {"waiting": indexes.size(kinds.task_ranges(spec))})
-    summary = Summary(facts, Status(spec.nice, spec.max_running, spec.max_failures), tally)
-    job = build(state, StoredJob(summary, spec, set(spec.after), b"", []))
+    status = Status(
+        spec.nice, spec.max_running, spec.max_failures, held_by=owner if spec.hold else None, begin=begin
+    )
+    job = build(state, StoredJob(Summary(facts, status, tally), spec, spec.dependencies, b"", []))
     changes.add_job(state, job, key)
     jobs.follow_blockers(state, job, outcomes)
     return job
 
 
-def retry(state: State, event: events.Retried) -> int:
-    """Returns how many of its tasks now wait."""
-    if isinstance(event.job, StoredJob):
-        job = _assemble(state, event.job)
-        job.kind.check_retry()
-        admit(state, job.facts.owner, job.spec)
-        jobs.check_blockers(job, event.outcomes)
-        _enter(state, job)
-    else:
-        job = state.jobs[event.job]
-        job.kind.check_retry()
-    changes.set_status(state, job, retry_token=event.token, gang_failures=0)
-    jobs.reopen(state, job, by=event.by)
-    jobs.follow_blockers(state, job, event.outcomes)
-    return job.tally.counts["waiting"]
-
-
 def build(state: State, stored: StoredJob) -> Job:
-    job = _assemble(state, stored)
-    _enter(state, job)
+    job = assemble(state, stored)
+    enter(state, job)
     return job
 
 
-def _assemble(state: State, stored: StoredJob) -> Job:
+def assemble(state: State, stored: StoredJob) -> Job:
     summary, spec = stored.summary, stored.spec
     environment = state.environments.get(spec.env)
     if environment is None:
@@ -118,12 +127,12 @@ def _assemble(state: State, stored: StoredJob) -> Job:
     job.kind.roster = stored.roster
     for it in stored.tasks:
         job.tasks[it.index] = Task(
-            job, it.index, it.attempts, it.state, it.round, it.failures, None, it.machine
+            job, it.index, it.attempts, it.state, it.round, it.failures, it.requeues, None, it.machine
         )
     return job
 
 
-def _enter(state: State, job: Job) -> None:
+def enter(state: State, job: Job) -> None:
     state.jobs[job.number] = job
     state.agenda.add(job)
     if any(part.ingress for part in job.spec.parts):

@@ -1,13 +1,15 @@
 """What the model reads as it needs it. See `model.state.Archive`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import islice
 
 from gridden_core import indexes
 from gridden_core.indexes import LARGEST, Ranges
+from gridden_master.model.records import TaskRecord
 from gridden_master.store import lines
 from gridden_master.store.database import Database
+from gridden_master.store.schema import AMONG, as_list
 
 _CACHED_PIECES = 64
 
@@ -30,6 +32,10 @@ class Archive:
             if round_
         ]
         return list(islice(merge(*again, self._unrecorded(job, ranges, max(start, cursor))), limit))
+
+    def records(self, job: int, among: Iterable[int]) -> dict[int, TaskRecord]:
+        query = f"SELECT idx, state, round, attempts FROM tasks WHERE job = ? AND idx {AMONG}"
+        return {index: TaskRecord(*rest) for index, *rest in self._db.rows(query, job, as_list(among))}
 
     def attempts(self, job: int, index: int) -> int:
         return self._db.value("SELECT attempts FROM tasks WHERE job = ? AND idx = ?", job, index) or 0

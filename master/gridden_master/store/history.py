@@ -3,18 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import msgspec
-
 from gridden_core.jobs import ENDED, JobSpec
 from gridden_master.model.records import EndedAttempt, JobNote, LiveAttempt, StoredJob, StoredTask, Summary
 from gridden_master.store import rows
 from gridden_master.store.database import Damaged, Database
-from gridden_master.store.schema import RETRIED, state_is
+from gridden_master.store.schema import AMONG, RETRIED, as_list, state_is
 
 _SUMMARIES = "SELECT facts, progress FROM jobs JOIN specs ON job = number"
-_TASK = "tasks.idx, state, round, attempts, failures, result, note, machine, live"
+_TASK = "tasks.idx, state, round, attempts, failures, requeues, result, note, machine, live"
 _WITH_LAST = "LEFT JOIN attempts AS a ON (a.job, a.idx, a.number) = (tasks.job, tasks.idx, tasks.attempts)"
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class History:
@@ -25,7 +22,8 @@ class History:
 
     def summaries(self, numbers: Iterable[int]) -> dict[int, Summary]:
         found = [
-            rows.summary(*row) for row in self._db.rows(f"{_SUMMARIES} WHERE number {_AMONG}", _json(numbers))
+            rows.summary(*row)
+            for row in self._db.rows(f"{_SUMMARIES} WHERE number {AMONG}", as_list(numbers))
         ]
         return {summary.facts.number: summary for summary in found}
 
@@ -39,13 +37,17 @@ class History:
         states = dict.fromkeys(numbers, "stopped")
         if states:
             states.update(
-                self._db.rows(f"SELECT number, state FROM jobs WHERE number {_AMONG}", _json(states))
+                self._db.rows(f"SELECT number, state FROM jobs WHERE number {AMONG}", as_list(states))
             )
         return {number: state for number, state in states.items() if state in ENDED}
 
     def with_keys(self, keys: Iterable[str]) -> dict[str, int]:
         found = {key: self._db.value("SELECT job FROM specs WHERE key = ?", key) for key in keys}
         return {key: number for key, number in found.items() if number}
+
+    def dependents(self, number: int) -> list[int]:
+        """The jobs that were to run after this one, and have not seen it end as they need."""
+        return self._db.column("SELECT job FROM blockers WHERE after = ? ORDER BY job", number)
 
     def live(self) -> list[int]:
         return self._db.column("SELECT number FROM jobs WHERE ended IS NULL ORDER BY number")
@@ -67,7 +69,7 @@ class History:
         db, jobs, environments = self._db, [], dict[bytes, bytes]()
         query = "SELECT number, environment, spec, facts, progress FROM jobs JOIN specs ON job = number"
         for number, digest, spec, *summary in db.stream(
-            f"{query} WHERE number {_AMONG} ORDER BY number", _json(numbers)
+            f"{query} WHERE number {AMONG} ORDER BY number", as_list(numbers)
         ):
             if digest not in environments:
                 environments[digest] = db.value("SELECT packed FROM environments WHERE digest = ?", digest)
@@ -75,7 +77,7 @@ class History:
                 rows.summary(*summary), rows.decode(spec, JobSpec), set(), b"", self._open_tasks(number)
             )
             job.spec.env = environments[digest]
-            if job.summary.facts.after:
+            if job.summary.facts.after or job.summary.facts.other_after:
                 job.blockers = set(db.column("SELECT after FROM blockers WHERE job = ?", number))
             if job.summary.status.gang_attempts:
                 job.roster = db.value("SELECT variables FROM rosters WHERE job = ?", number) or b""
@@ -102,14 +104,19 @@ class History:
         query = f"SELECT {_TASK}, record FROM tasks {index} {_WITH_LAST} WHERE {where} ORDER BY tasks.idx LIMIT ?5"
         return [_task(*row) for row in self._db.rows(query, job, start, state, round_, limit)]
 
+    def count_stopped(self, job: int, round_: int) -> int:
+        """Of those that have a row from this round."""
+        where = f"job = ?1 AND {state_is('stopped', '?2')} AND round = ?3"
+        return int(self._db.value(f"SELECT count(*) FROM tasks WHERE {where}", job, "stopped", round_))
+
     def retried(self, job: int, start: int, limit: int) -> list[int]:
         """The indexes of those that have had, or are to have, several attempts."""
         query = f"SELECT idx FROM tasks INDEXED BY tasks_retried WHERE job = ? AND idx >= ? AND {RETRIED}"
         return self._db.column(f"{query} ORDER BY idx LIMIT ?", job, start, limit)
 
     def tasks_at(self, job: int, indexes: Iterable[int]) -> list[StoredTask]:
-        query = f"SELECT {_TASK}, record FROM tasks {_WITH_LAST} WHERE tasks.job = ? AND tasks.idx {_AMONG}"
-        return [_task(*row) for row in self._db.rows(query, job, _json(indexes))]
+        query = f"SELECT {_TASK}, record FROM tasks {_WITH_LAST} WHERE tasks.job = ? AND tasks.idx {AMONG}"
+        return [_task(*row) for row in self._db.rows(query, job, as_list(indexes))]
 
     def failures(
         self, job: int, round_: int, start: int, limit: int
@@ -144,7 +151,3 @@ def _task(*columns: Any) -> StoredTask:
     task.live = None if live is None else rows.unpack(live, rows.LiveAttemptRow, LiveAttempt)
     task.last = None if last is None else rows.attempt(last)
     return task
-
-
-def _json(numbers: Iterable[int]) -> str:
-    return msgspec.json.encode(list(numbers)).decode()

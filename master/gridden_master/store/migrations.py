@@ -94,6 +94,7 @@ def _job(
         after=spec.after,
         grid=progress.get("grid"),
         step=progress.get("step"),
+        cwd=spec.cwd,
     )
     status = rows.StatusRow(
         nice=info["nice"],
@@ -119,7 +120,9 @@ def _job(
         usage["peak_mem_mb"],
         (usage["gpu_percent"] or 0) * readings,
     )
-    row = rows.ProgressRow(status, rows.TallyRow(info["counts"], progress.get("cursor", 0), *used, readings))
+    machines = set(db.column("SELECT DISTINCT machine FROM tasks WHERE job = ? AND machine NOT NULL", number))
+    tally = rows.TallyRow(info["counts"], progress.get("cursor", 0), *used, readings, machines)
+    row = rows.ProgressRow(status, tally)
     db.run(
         "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)",
         number,
@@ -184,8 +187,8 @@ def _tasks(db: Database, job: int, submitted: float, stop: rows.StopRow | None) 
         else:
             note = old.message
         attempts = old.attempt - 1 if live else old.attempt
-        row = job, old.idx, old.state, 0, attempts, old.failures, old.result, note, old.machine, live
-        db.run("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+        row = job, old.idx, old.state, 0, attempts, old.failures, 0, old.result, note, old.machine, live
+        db.run("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
     return highest
 
 

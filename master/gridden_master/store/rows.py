@@ -51,6 +51,11 @@ class FactsRow(Row):
     step: str | None
     gpu_model: str = ""
     gpu_mem_mib: int = 0
+    cwd: bytes = b""
+    begin: float | None = None
+    other_after: dict[str, list[int]] = {}
+    grid_number: int | None = None
+    notifies: int | None = None
 
 
 class StatusRow(Row):
@@ -70,6 +75,13 @@ class StatusRow(Row):
     gang_failures: int
     events: int
     first_started: float | None = None
+    held_by: str | None = None
+    begin: float | None = None
+    rest: StopRow | None = None
+    excused_failures: int = 0
+    gang_requeues: int = 0
+    token: str = ""
+    start_told: bool = False
 
 
 class TallyRow(Row):
@@ -80,6 +92,7 @@ class TallyRow(Row):
     peak_mem_mb: float
     gpu_percent_sum: float
     gpu_readings: int
+    machines: set[str] = set()
 
 
 class ProgressRow(Row):

@@ -1,6 +1,11 @@
 """The tables of the present format. Each BLOB is msgpack, of a type in `rows`."""
 
+from collections.abc import Iterable
+
+import msgspec
+
 FORMAT = 2
+AMONG = "IN (SELECT value FROM json_each(?))"  # its parameter comes from `as_list`
 
 RETRIED = "(attempts > 1 OR failures > 0 OR round > 0)"  # of a task
 
@@ -20,7 +25,7 @@ TABLES = {
     "notes": "(job INTEGER, serial INTEGER, record BLOB, PRIMARY KEY (job, serial)) WITHOUT ROWID",
     # A task has no row until it is first taken from its queue.
     "tasks": """(
-        job INTEGER, idx INTEGER, state TEXT, round INTEGER, attempts INTEGER, failures INTEGER,
+        job INTEGER, idx INTEGER, state TEXT, round INTEGER, attempts INTEGER, failures INTEGER, requeues INTEGER,
         result TEXT, note TEXT, machine TEXT, live BLOB, PRIMARY KEY (job, idx)
     ) WITHOUT ROWID""",
     "attempts": "(job INTEGER, idx INTEGER, number INTEGER, record BLOB, PRIMARY KEY (job, idx, number)) WITHOUT ROWID",
@@ -40,6 +45,7 @@ TABLES = {
 INDEXES = {
     "jobs_by_end": "jobs (ended)",
     "jobs_by_state": "jobs (state) WHERE state != 'success'",
+    "blockers_by_after": "blockers (after)",
     "specs_by_environment": "specs (environment)",
     "uploads_by_job": "uploads (job)",
     "tasks_by_state": "tasks (job, state, idx, round, result, machine) WHERE state != 'success'",
@@ -50,6 +56,10 @@ STATEMENTS = [
     *(f"CREATE TABLE IF NOT EXISTS {name} {columns}" for name, columns in TABLES.items()),
     *(f"CREATE INDEX {name} ON {columns}" for name, columns in INDEXES.items()),
 ]
+
+
+def as_list(numbers: Iterable[int]) -> str:
+    return msgspec.json.encode(list(numbers)).decode()
 
 
 def state_is(state: str | None, parameter: str) -> str:

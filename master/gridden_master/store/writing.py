@@ -45,9 +45,9 @@ def _new_jobs(db: Database, news: list[NewJob]) -> None:
         ],
     )
     for job in (new.job for new in news):
-        if job.facts.after:
+        if job.facts.after or job.facts.other_after:
             db.run_many(
-                "INSERT INTO blockers VALUES (?, ?)", [(job.number, it) for it in set(job.facts.after)]
+                "INSERT INTO blockers VALUES (?, ?)", [(job.number, it) for it in job.spec.dependencies]
             )
         if job.spec.upload:
             lines.claim(db, job.facts.owner, job.spec.upload.token, job.number)
@@ -72,7 +72,7 @@ def _jobs(db: Database, jobs: list[Job]) -> None:
 
 def _tasks(db: Database, tasks: list[Task]) -> None:
     db.run_many(
-        "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_task_row, dict.fromkeys(tasks))
+        "REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(_task_row, dict.fromkeys(tasks))
     )
 
 
@@ -100,6 +100,7 @@ def _task_row(task: Task) -> Sequence[object]:
         task.round,
         task.attempts,
         task.failures,
+        task.requeues,
         result,
         task.note,
         task.machine,

@@ -3,44 +3,15 @@
 from itertools import islice
 
 from gridden_core import indexes, limits
-from gridden_core.jobs import job_id
-from gridden_core.records import AttemptInfo, JobInfo, TaskInfo, Usage
+from gridden_core.indexes import Ranges
+from gridden_core.jobs import JobSpec
+from gridden_core.records import AttemptInfo, TaskInfo
+from gridden_core.resources import ids_of
+from gridden_core.wire import join_address
 from gridden_master.model import kinds
 from gridden_master.model.records import EndedAttempt, StoredTask, Summary
-from gridden_master.model.state import Job
+from gridden_master.model.state import Job, State
 from gridden_master.store import Store
-
-
-def job_info(job: Job | Summary, own: bool) -> JobInfo:
-    facts, status, tally = job.facts, job.status, job.tally
-    gpu_sum, gpu_readings = job.gpu_use if isinstance(job, Job) else (0, 0)
-    gpu_readings += tally.gpu_readings
-    gpu_percent = (gpu_sum + tally.gpu_percent_sum) / gpu_readings if gpu_readings else None
-    peak_mem_mb = tally.peak_mem_mb or (None if tally.run_seconds else 0)
-    held = status.held and not status.ended
-    return JobInfo(
-        id=job_id(facts.number),
-        name=facts.name,
-        owner=facts.owner,
-        group=facts.group,
-        nice=status.nice,
-        state=status.state,
-        counts=tally.counts,
-        submitted=facts.submitted,
-        started=status.first_started or status.started,
-        ended=status.ended,
-        reason=status.stop.text if status.stop else "it is held since a restore" if held else "",
-        kind=facts.kind,
-        command=facts.command if own else "",
-        resources=facts.resources,
-        time_limit=facts.time_limit_s if status.time_limit_s is None else status.time_limit_s or None,
-        max_running=status.max_running,
-        after=list(map(job_id, facts.after)),
-        usage=Usage(tally.run_seconds, tally.cpu_seconds, peak_mem_mb, gpu_percent),
-        held=held,
-        gpu_model=facts.gpu_model,
-        gpu_mem_mb=facts.gpu_mem_mib or None,
-    )
 
 
 def tasks(store: Store, job: Job | Summary, start: int, limit: int, state: str | None) -> list[StoredTask]:
@@ -48,11 +19,10 @@ def tasks(store: Store, job: Job | Summary, start: int, limit: int, state: str |
     number, status = job.facts.number, job.status
     if state and not job.tally.counts[state]:
         return []
-    unstarted = "stopped" if status.stop else "waiting"
     round_ = status.round if state in ("failed", "stopped") else 0
     found = {task.index: task for task in store.history.tasks(number, start, limit, state, round_)}
-    if state in (None, unstarted):
-        ranges = job.ranges if isinstance(job, Job) else kinds.task_ranges(store.history.spec(number))
+    if state in (None, status.unstarted_state):
+        ranges = ranges_of(store, job)
         if state:
             more = store.archive.unstarted(number, ranges, status.round, job.tally.cursor, start, limit)
             found |= {task.index: task for task in store.history.tasks_at(number, more)}
@@ -73,7 +43,8 @@ def retried_tasks(store: Store, job: Job | Summary, start: int, limit: int) -> l
 
 def _in_this_round(job: Job | Summary, task: StoredTask) -> StoredTask:
     if task.state in ("failed", "stopped") and task.round < job.status.round:
-        task.state, task.result = ("stopped", "stopped") if job.status.stop else ("waiting", None)
+        task.state = job.status.unstarted_state
+        task.result = "stopped" if task.state == "stopped" else None
         task.note = ""
     return task
 
@@ -92,6 +63,36 @@ def task_info(job: int, task: StoredTask, own: bool) -> TaskInfo:
         info.last_lines = last.last_lines if own else None
     info.message = message(task) if own else ""
     return info
+
+
+def items(state: State, store: Store, job: Job | Summary, among: list[int]) -> dict[int, str]:
+    """These tasks' lines; or their data ids, while their grid property stands."""
+    facts, grid = job.facts, state.grids.get(job.facts.grid or "")
+    if facts.step and grid and grid.record.number == facts.grid_number:
+        return {index: grid.rows[index - 1].id for index in among}
+    if facts.kind != "array" or not (upload := _spec(store, job).upload):
+        return {}
+    return {
+        it: store.archive.line(facts.owner, upload.token, it).decode(errors="backslashreplace")
+        for it in among
+    }
+
+
+def ranges_of(store: Store, job: Job | Summary) -> Ranges:
+    return kinds.task_ranges(_spec(store, job))
+
+
+def _spec(store: Store, job: Job | Summary) -> JobSpec:
+    return job.spec if isinstance(job, Job) else store.history.spec(job.facts.number)
+
+
+def addresses(state: State, task: TaskInfo) -> list[str]:
+    machine = state.machines.get(task.machine or "")
+    return (
+        [join_address(machine.record.description.ip, it) for it in ids_of(task.resources, "PORT")]
+        if machine
+        else []
+    )
 
 
 def attempts(

@@ -10,14 +10,12 @@ from gridden_core.placement import card_sets, first_fit, mismatch, take
 from gridden_core.protocol import Demand, Host, Offer
 from gridden_core.records import Receipt, Why
 from gridden_core.resources import ANY, COUNTED, Amounts, describe, describe_amount
-from gridden_core.units import format_size, plural
+from gridden_core.units import format_size, plural, some
 from gridden_master.model import fit
 from gridden_master.model.state import Job, Machine, State
 
 T = TypeVar("T")
 Sliced = Generator[None, None, T]  # long work, which yields wherever it may be paused
-
-_NAMED = 5
 
 
 def fits(terms: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Sliced[bool]:
@@ -56,13 +54,6 @@ def obstacle(state: State, terms: Offer) -> Sliced[Why | None]:
         else:
             return _too_large(suitable, part, room) if suitable else _unsuited(named, terms.group, part)
     return Why("too_large", ["each of its parts fits, but not all of them at once"]) if short else None
-
-
-def some(names: Iterable[str], between: str = ", ") -> str:
-    listed = list(names)
-    return between.join(listed[:_NAMED]) + (
-        f" and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else ""
-    )
 
 
 def _short(terms: Offer, rooms: Iterable[tuple[Host, Amounts]]) -> Sliced[list[Demand]]:
@@ -119,6 +110,10 @@ def _shortfall(hosts: list[Host], part: Demand, room: int) -> str:
         if asked > most:
             return f"{opening} the largest machine has {describe_amount(kind, most)}"
     each = describe(part.resources)
+    if part.per_machine:
+        needed, able = part.count // part.per_machine, room // part.per_machine
+        share = f"{plural(part.per_machine, 'task')} of {each}"
+        return f"it needs {plural(needed, 'machine')} with room for {share}, and there are {able}"
     if room:
         return f"it needs room for {part.count} tasks of {each} at once, and there is for {room}"
     if part.cards or any(card_sets(host, part) for host in hosts):

@@ -8,11 +8,13 @@ from gridden_core.placement import Mismatch, mismatch, take
 from gridden_core.protocol import Offer
 from gridden_core.records import Why
 from gridden_core.resources import ANY, Triple, describe
-from gridden_core.units import format_time, plural
+from gridden_core.units import format_time, plural, some
 from gridden_master.model import fit, holds, machines
 from gridden_master.model.holds import Hold
 from gridden_master.model.state import Allocation, AllocationPhase, Job, Machine, Queue, State
-from gridden_master.views.obstacles import Sliced, fits, obstacle, some
+from gridden_master.views.obstacles import Sliced, fits, obstacle
+
+_WEIGHED_QUEUES = 200
 
 
 def explain(state: State, job: Job) -> Sliced[Why]:
@@ -28,6 +30,9 @@ def explain(state: State, job: Job) -> Sliced[Why]:
     if note := next((task.note for task in job.tasks.values() if task.attempt and task.note), None):
         return Why("held_back", [note, *progress])
     queue = job.kind.fullest_queue(state)
+    if queue is None and job.blockers and job.unstarted:
+        names = some(map(job_id, sorted(job.blockers)))
+        return Why("dependency", [f"each of its tasks runs after the same task of {names}", *progress])
     if queue is None:
         resting = job.kind.endless and counts["waiting"]
         return Why(
@@ -45,6 +50,17 @@ def explain(state: State, job: Job) -> Sliced[Why]:
     return why
 
 
+def in_brief(state: State, job: Job, known: dict[Queue, str]) -> Sliced[str]:
+    """For a listing, of a job that nothing holds. `known` has the answers so far, since many jobs share a queue."""
+    queue = job.kind.fullest_queue(state)
+    if queue is None or job.status.state != "waiting":
+        return ""
+    if queue not in known and len(known) < _WEIGHED_QUEUES:
+        found = yield from obstacle(state, job.kind.terms(state, queue))
+        known[queue] = found.lines[0] if found else "it waits for room, or for its turn"
+    return known.get(queue, "")
+
+
 def _held(state: State, job: Job, hold: Hold) -> Why:
     if job.status.stop:
         return Why("stopping", [f"it is being stopped: {job.status.stop.text}"])
@@ -53,7 +69,14 @@ def _held(state: State, job: Job, hold: Hold) -> Why:
         return Why(
             "held", [f"it is held, since it may have run after the backup that was restored; {remedy}"]
         )
-    blockers = (f"{job_id(number)} ({state.jobs[number].status.state})" for number in sorted(job.blockers))
+    if hold is Hold.BY_HAND:
+        return Why("held", [f"it is held by {job.status.held_by}; `gridden release {job.id}` lets it go on"])
+    if hold is Hold.BEGIN:
+        return Why(
+            "begin", [f"it begins in {format_time(max(round((job.status.begin or 0) - state.wall), 0))}"]
+        )
+    awaited = sorted(job.blockers - job.kind.chained_to)
+    blockers = (f"{job_id(number)} ({state.jobs[number].status.state})" for number in awaited)
     return Why("dependency", [f"it runs after {some(blockers)}"])
 
 
@@ -156,7 +179,7 @@ def _sieve(state: State, terms: Offer) -> list[str]:
         elif not host.usable:
             what = machines.condition(state, machine)[0]
         else:
-            what = "" if take(host, part, fit.free(host), 1) else "busy"
+            what = "" if take(host, part, fit.free(host), part.per_machine or 1) else "busy"
         verdicts[(f"is {what}", f"are {what}") if what else ("has room", "have room")] += 1
     return [
         f"{count:,} of {plural(len(state.machines), 'machine')} "

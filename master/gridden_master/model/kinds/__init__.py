@@ -5,7 +5,9 @@ from gridden_core.indexes import Ranges
 from gridden_core.jobs import JobSpec
 from gridden_master.model.kinds.array import Array
 from gridden_master.model.kinds.base import Kind
+from gridden_master.model.kinds.chained import ChainedArray
 from gridden_master.model.kinds.gang import Gang
+from gridden_master.model.kinds.notice import Notice
 from gridden_master.model.kinds.service import Service
 from gridden_master.model.kinds.single import Single
 from gridden_master.model.kinds.step import GridStep
@@ -26,4 +28,8 @@ def name_of(spec: JobSpec) -> str:
 
 
 def of(job: Job) -> Kind:
-    return GridStep(job) if job.facts.step else _BY_NAME[job.facts.kind](job)
+    if job.facts.step:
+        return GridStep(job)
+    if job.facts.notifies:
+        return Notice(job)
+    return ChainedArray(job) if job.spec.after_each else _BY_NAME[job.facts.kind](job)

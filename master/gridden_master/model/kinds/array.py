@@ -28,6 +28,14 @@ class Array(Kind):
     def first_taken(self, index: int) -> None:
         self.job.tally.cursor = max(self.job.tally.cursor, index + 1)
 
+    def task_moved(self, state: State, task: Task) -> None:
+        if state.chained and task.state == "success":
+            for job in state.chained.get(self.job.number, ()):
+                job.kind.predecessor_succeeded(state, task.index)
+
+    def check_choice_of_tasks(self) -> None:
+        pass
+
     def variables(self, state: State, task: Task) -> bytes:
         if upload := self.job.spec.upload:
             return b"GRIDDEN_ITEM=" + state.archive.line(self.job.facts.owner, upload.token, task.index)

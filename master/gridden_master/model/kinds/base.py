@@ -8,11 +8,12 @@ from itertools import accumulate
 
 from gridden_core import protocol
 from gridden_core.cards import CardFilter
+from gridden_core.errors import BadInput
 from gridden_core.jobs import Part, require
 from gridden_core.protocol import Demand
 from gridden_master.model import allocations, attempts, avoidance, holds, queues, streaming
 from gridden_master.model.records import SUCCESS, Outcome, Stop
-from gridden_master.model.state import Allocation, Attempt, Job, Queue, State, Task
+from gridden_master.model.state import Allocation, Attempt, Job, Machine, Queue, State, Task
 
 
 def shell_text(argv: list[bytes]) -> str:
@@ -20,11 +21,17 @@ def shell_text(argv: list[bytes]) -> str:
     return words[2] if len(words) == 3 and words[:2] == ["/bin/sh", "-c"] else shlex.join(words)[:1000]
 
 
+def _label(state: State, name: str) -> str:
+    return state.machines[name].host.ip if name in state.machines else name
+
+
 class Kind:
     """These answers are those of independent tasks. Each kind overrides the ones in which it differs."""
 
     endless = False  # its tasks run until they are stopped
     independent = True  # one task's failure says nothing of the others, and so something of its machine
+    runs_whole = False  # its tasks start together, also when they start again
+    chained_to = frozenset[int]()  # the jobs that it runs after task by task
     roster = b""
 
     def __init__(self, job: Job) -> None:
@@ -68,6 +75,13 @@ class Kind:
     def part_of(self, index: int) -> int:
         return bisect_left(self._last_indexes, index) if len(self.job.spec.parts) > 1 else 0
 
+    def unblocked(self, state: State, among: list[int]) -> list[int]:
+        """Those of these tasks that wait for no task of another job."""
+        return among
+
+    def predecessor_succeeded(self, state: State, index: int) -> None:
+        """This task of a job that it is chained to."""
+
     def first_taken(self, index: int) -> None:
         """This task has left its queue for the first time in this round."""
 
@@ -92,7 +106,7 @@ class Kind:
 
     def demand(self, state: State, part: Part, count: int, node: str | None = None) -> Demand:
         job, on = self.job, node or part.on
-        ip = state.machines[on].host.ip if on in state.machines else on
+        ip = _label(state, on) if on else None
         param = {"exec": job.facts.command if part is job.spec.parts[0] else shell_text(part.argv)}
         ingress = {"domain": part.ingress.domain, "location": part.ingress.location} if part.ingress else None
         limit_s = job.time_limit_s(part)
@@ -108,11 +122,26 @@ class Kind:
             ingress,
             self.endless,
             cards=cards,
+            only_on=frozenset(_label(state, name) for name in part.among),
+            excluded=frozenset(_label(state, name) for name in part.not_on),
+            per_machine=part.per_machine if count > 1 else None,
+            exclusive=part.exclusive,
         )
+
+    def needs_steering(self) -> bool:
+        """Whether it has needs that no algorithm is told of."""
+        return any(part.exclusive or part.per_machine for part in self.job.spec.parts)
 
     def needs_no_placement(self) -> bool:
         """Whether it leaves the algorithm nothing to decide, so that the master places it."""
         return False
+
+    def machine_unasked(self, state: State, queue: Queue) -> Machine | None:
+        """For one that needs no placement: where it may start now."""
+        return None
+
+    def prefer(self, names: list[str]) -> None:
+        """For one that chooses its own machine: these are the best."""
 
     def max_running(self) -> int:
         """0 is no limit."""
@@ -189,12 +218,19 @@ class Kind:
             return "waiting"
         return "failed"
 
+    def goes_on_after_its_limit(self, task: Task) -> bool:
+        """Its attempt has run out of time. Whether it waits again, for one of its --requeue."""
+        goes_on = task.requeues < self.job.spec.requeues and not (self.job.status.stop or self.verdict())
+        task.requeues += goes_on
+        return goes_on
+
     def task_moved(self, state: State, task: Task) -> None:
         pass
 
     def verdict(self) -> Stop | None:
         """Why the rest of the job must be stopped, if its failures call for that."""
-        failed, most = self.job.tally.counts["failed"], self.job.status.max_failures
+        status = self.job.status
+        failed, most = self.job.tally.counts["failed"] - status.excused_failures, status.max_failures
         if most and failed >= most:
             return Stop("max_failures", f"{failed:,} tasks failed, and --max-failures is {most}")
         return None
@@ -220,6 +256,9 @@ class Kind:
     def updated(self, state: State) -> None:
         """Its nice or its limits have changed."""
 
+    def check_choice_of_tasks(self) -> None:
+        raise BadInput(f"{self.job.id} is no plain array, so --task cannot be used for this")
+
     def check_retry(self) -> None:
         job = self.job
         require(
@@ -229,6 +268,10 @@ class Kind:
 
     def reopened(self, state: State) -> None:
         """A new round has begun, in which the tasks that did not succeed wait again."""
+
+    def will_try_again(self) -> bool:
+        """Whether its present stop is followed by a new round."""
+        return False
 
     def tries_again(self, state: State) -> bool:
         """Asked when all its tasks have ended: whether a new round begins by itself."""

@@ -3,9 +3,9 @@
 from functools import cached_property
 
 from gridden_core import placement, resources
-from gridden_core.jobs import require
+from gridden_core.jobs import require, unpack_env
 from gridden_core.protocol import Demand
-from gridden_master.model import allocations, attempts, avoidance, changes, fit, launch, queues
+from gridden_master.model import allocations, attempts, avoidance, changes, fit, launch, queues, ranks
 from gridden_master.model.kinds.base import Kind
 from gridden_master.model.records import STOPPED, Outcome, Stop
 from gridden_master.model.state import WHOLE_MACHINE, Allocation, AllocationPhase, Attempt, Queue, State, Task
@@ -14,9 +14,11 @@ from gridden_master.model.state import WHOLE_MACHINE, Allocation, AllocationPhas
 class Gang(Kind):
     """Its queue has one entry, which stands for all its tasks."""
 
-    independent = False
+    independent, runs_whole = False, True
+    _is_out_of_time = False  # its first failure was that
     _failure = "one of its tasks failed"
     _failed_on: str | None = None
+    _positions: dict[int, dict[str, str]] = {}
 
     @property
     def _size(self) -> int:
@@ -62,7 +64,9 @@ class Gang(Kind):
             for allocation in unfilled:
                 allocations.close(state, allocation)
         elif all(allocation.phase is AllocationPhase.READY for allocation in unfilled):
-            changes.set_roster(state, self.job, launch.roster(unfilled))
+            for_torch = self._unless_set(ranks.for_torch(unfilled[0], self._size))
+            changes.set_roster(state, self.job, launch.pack(ranks.roster(unfilled)) + for_torch)
+            self._positions = ranks.positions(unfilled)
             for attempt in self._begin(state):
                 launch.send(state, [attempt])
                 attempts.run(state, attempt)
@@ -102,7 +106,9 @@ class Gang(Kind):
         return self.roster
 
     def rank_variables(self, allocation: Allocation) -> bytes:
-        return b"GRIDDEN_RANK=%d" % allocation.rank
+        if allocation.rank not in self._positions:  # the master has restarted since the gang was placed
+            self._positions = ranks.positions(sorted(allocation.offer.allocations, key=lambda it: it.rank))
+        return self._unless_set(self._positions[allocation.rank]) + b"GRIDDEN_RANK=%d" % allocation.rank
 
     def gang_gpus(self, allocation: Allocation) -> list[str] | None:
         machine = allocation.machine
@@ -111,6 +117,11 @@ class Gang(Kind):
             {id_ for it in neighbours if it.offer is allocation.offer for id_ in launch.ids(it, "GPU")}
         )
 
+    def goes_on_after_its_limit(self, task: Task) -> bool:
+        """Not alone: its verdict requeues all."""
+        self._is_out_of_time |= not self.verdict()
+        return False
+
     def judge(self, state: State, task: Task, outcome: Outcome, duration_s: float) -> str:
         if not (self.succeeded(state, outcome) or self.verdict()):
             self._failure = f"task {task.index} ended with {outcome}"
@@ -118,9 +129,12 @@ class Gang(Kind):
         return super().judge(state, task, outcome, duration_s)
 
     def verdict(self) -> Stop | None:
-        if self.job.tally.counts["failed"]:
-            return Stop("gang", f"{self._failure}, so the rest of its gang was stopped")
-        return None
+        job = self.job
+        if not job.tally.counts["failed"]:
+            return None
+        if self._is_out_of_time and job.status.gang_requeues < job.spec.requeues:
+            return Stop("requeue", "it reached its time limit, and has --requeue left")
+        return Stop("gang", f"{self._failure}, so the rest of its gang was stopped")
 
     def check_update(self, max_running: int | None) -> None:
         require(not max_running, "a gang starts whole; --max-running is for arrays")
@@ -130,20 +144,27 @@ class Gang(Kind):
 
     def reopened(self, state: State) -> None:
         """Those that succeeded run again too."""
-        job = self.job
+        job, self._is_out_of_time = self.job, False
         changes.move_unrecorded(state, job, "success", "waiting", job.tally.counts["success"])
         for index in range(1, self._size + 1) if job.status.gang_attempts else ():
             changes.move_task(state, queues.recall(state, job, index), "waiting")
 
-    def tries_again(self, state: State) -> bool:
+    def will_try_again(self) -> bool:
         status = self.job.status
-        again = (
-            bool(status.stop and status.stop.cause == "gang") and status.gang_failures < self.job.spec.retries
-        )
-        if again:
-            changes.set_status(state, self.job, gang_failures=status.gang_failures + 1)
+        cause = status.stop.cause if status.stop else None
+        return cause == "requeue" or (cause == "gang" and status.gang_failures < self.job.spec.retries)
+
+    def tries_again(self, state: State) -> bool:
+        job, status = self.job, self.job.status
+        if not (status.stop and self.will_try_again()):
+            return False
+        if status.stop.cause == "gang":
+            changes.set_status(state, job, gang_failures=status.gang_failures + 1)
+            changes.note(state, job, "retried", "it has --retries left")
             self._avoid_failed_machine(state)
-        return again
+        elif status.stop.by is None:
+            changes.set_status(state, job, gang_requeues=status.gang_requeues + 1)
+        return True
 
     def _avoid_failed_machine(self, state: State) -> None:
         """If the gang fits without it now."""
@@ -153,9 +174,19 @@ class Gang(Kind):
         if self._failed_on and placement.fits(self.first_terms(state), rooms):
             scores.avoided[self._failed_on, WHOLE_MACHINE] = state.now + avoidance.PATIENCE_S
 
+    def _unless_set(self, variables: dict[str, str]) -> bytes:
+        return launch.pack(
+            {name: it for name, it in variables.items() if name.encode() not in self._set_by_name}
+        )
+
+    @cached_property
+    def _set_by_name(self) -> dict[bytes, bytes]:
+        return unpack_env(self.job.spec.variables)
+
     @cached_property
     def _has_gpus(self) -> bool:
-        return any(kind == "GPU" for part in self.job.spec.parts for kind, _, _ in part.resources)
+        parts = self.job.spec.parts
+        return any(part.exclusive or resources.total(part.resources, "GPU") for part in parts)
 
     def _begin(self, state: State) -> list[Attempt]:
         job, members = self.job, []

@@ -3,9 +3,10 @@
 from collections.abc import Hashable
 from functools import lru_cache
 
-from gridden_master.model import allocations, launch, queues, streaming
+from gridden_core import placement
+from gridden_master.model import allocations, launch, queues, ranks, streaming
 from gridden_master.model.kinds.base import Kind
-from gridden_master.model.state import Allocation, AllocationPhase, Job, Queue, State
+from gridden_master.model.state import Allocation, AllocationPhase, Job, Machine, Queue, State
 
 
 class Single(Kind):
@@ -34,6 +35,15 @@ class Single(Kind):
         part = self.job.spec.parts[0]
         return bool(part.on) and not part.resources
 
+    def machine_unasked(self, state: State, queue: Queue) -> Machine | None:
+        machine, terms = state.machines.get(self.job.spec.parts[0].on or ""), self.terms(state, queue)
+        takes_it = (
+            machine
+            and machine.host.usable
+            and not placement.mismatch(machine.host, terms.group, terms.parts[0])
+        )
+        return machine if takes_it else None
+
     def feed(self, state: State, allocation: Allocation) -> None:
         """Outside a flood, it goes on to another job only where the algorithm has nothing to choose between."""
         queue = allocation.queue
@@ -57,7 +67,7 @@ class Single(Kind):
         return b"GRIDDEN_GRID=" + grid.encode() if grid else b""
 
     def rank_variables(self, allocation: Allocation) -> bytes:
-        return launch.roster([allocation]) + b"GRIDDEN_RANK=0"
+        return launch.pack(ranks.roster([allocation])) + b"GRIDDEN_RANK=0"
 
     def standard_input(self, state: State) -> bytes | None:
         grid = state.grids.get(self.job.facts.grid or "")
@@ -71,6 +81,7 @@ class Single(Kind):
         for offer in self.job.offers:
             if not offer.allocations:
                 del offer.queue.offers[offer]
+                state.agenda.add(offer.queue)
                 (offer.queue,) = self.queues_of(state, 1)
                 offer.queue.offers[offer] = None
                 state.agenda.add(offer.queue)
@@ -83,6 +94,7 @@ class Single(Kind):
             tuple(part.envsoft.items()),
             part.gpu_model,
             part.gpu_mem_mib,
+            (tuple(part.among), tuple(part.not_on), part.exclusive),
         )
         needs = facts.group, part.on, part.ingress, conditions, *part.resources
         return _one_copy((facts.owner, facts.name, job.status.nice, job.time_limit_s(part), needs))
