@@ -39,6 +39,7 @@ class Settings(Message):
     gpus: list[GpuAccess] = []  # all of the host's, in PCI order
     gpus_by_uuid: bool = False  # an index might name the wrong one
     interface: str = ""  # the one that has the machine's address
+    masters: list[str] = []
 
 
 class Greeting(Message):

@@ -14,13 +14,14 @@ from gridden_agent import hardware, ingress, output, served
 from gridden_agent.channel import Greeting
 from gridden_agent.config import Config
 from gridden_agent.machine import Machine
+from gridden_agent.readers import Readers
+from gridden_agent.reading import Reading
 from gridden_agent.runner_link import RunnerLink
 from gridden_agent.session import Broken, Outgoing, Session
 from gridden_core import daemon, files, wire
 from gridden_core.errors import BadInput, Denied, GriddenError, NotFound
 from gridden_core.link import Link
 from gridden_core.orders import (
-    Chunks,
     Description,
     Dismiss,
     Drain,
@@ -84,18 +85,22 @@ class Agent:
         self._chores = {kind: ThreadPoolExecutor(1) for kind in (Keep, Serve, Switch)}
         self._switching: list[Future[Switched]] = []
         self._routes: Serve | None = None
+        self._reading, self._readers = Reading(config.state), Readers(config.state)
 
     def register(self, poller: zmq.Poller) -> None:
         if self._link:
             poller.register(self._link.socket, zmq.POLLIN)
             poller.register(self._link.monitor, zmq.POLLIN)
-        if channel := self._runner.channel:
+        if self._reading.fd >= 0:
+            poller.register(self._reading.fd, zmq.POLLIN)
+        for channel in filter(None, (self._runner.channel, *self._readers.channels)):
             poller.register(channel.fd, zmq.POLLIN | (zmq.POLLOUT if channel.unsent else 0))
 
     def due(self) -> float:
         if self._switching or not self._runner.channel:
             return time.monotonic() + 0.02
-        return min(self._beat_at, self._connect_at) if self._should_connect else self._beat_at
+        due = min(self._beat_at, self._reading.due)
+        return min(due, self._connect_at) if self._should_connect else due
 
     def step(self, ready: dict[object, int], now: float) -> None:
         try:
@@ -112,6 +117,7 @@ class Agent:
                 self._session.tick(now)
             elif self._should_connect and now >= self._connect_at:
                 self._connect(now)
+            self._finish_reads(ready, now)
             self._finish_switches(now)
             if now >= self._beat_at:
                 self._beat(now)
@@ -173,8 +179,10 @@ class Agent:
         for order in self._session.from_master(
             now, envelope.session, envelope.serial, _decode_orders(envelope.body)
         ):
-            if isinstance(order, Read):
-                self._report([Chunks(order.ticket, output.read(self._config.state, order))])
+            if isinstance(order, Read) and order.owner:
+                self._readers.ask(order, now)
+            elif isinstance(order, Read):
+                self._report(self._reading.ask(order, now))
             elif isinstance(order, Export):
                 self._report([Exported(order.ticket, output.export(self._config.state, order))])
             elif isinstance(order, Drain):
@@ -200,6 +208,13 @@ class Agent:
             if trouble and trouble != self._machine.ingress_trouble:
                 log.error("%s", trouble)
             self._machine.ingress_trouble = trouble
+
+    def _finish_reads(self, ready: dict[object, int], now: float) -> None:
+        answers = self._readers.hear(ready, now)
+        if self._reading.fd in ready or now >= self._reading.due:
+            answers += self._reading.news(now)
+        for answer in answers if self._session.open else ():
+            self._report([answer])
 
     def _finish_switches(self, now: float) -> None:
         while self._switching and self._switching[0].done():

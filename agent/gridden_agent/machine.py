@@ -47,6 +47,7 @@ class Machine:
             self._cards.access,
             self._cards.by_uuid,
             hardware.interface_with(self.ip),
+            config.credentials.masters,
         )
 
     def drain(self, order: Drain) -> None:

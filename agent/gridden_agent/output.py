@@ -1,4 +1,4 @@
-"""Where output lies on its machine, and reading and deleting it."""
+"""Where output lies on its machine, and exporting and deleting it."""
 
 import contextlib
 import os
@@ -7,13 +7,13 @@ import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 from pathlib import Path
+
+from msgspec import Struct
 
 from gridden_core import limits
 from gridden_core.jobs import job_of_folder
-from gridden_core.orders import Export, Keep, Read
-from gridden_core.requests import Chunk, file_name
+from gridden_core.orders import Export, Keep
 
 _EXPORT_BYTES, _EXPORT_FILES = 4 * limits.MIB, 2000  # in one message
 _WEIGHING_S = 0.2
@@ -23,17 +23,22 @@ def root(state: Path) -> Path:
     return state / "output"
 
 
-def read(state: Path, order: Read) -> list[Chunk]:
-    chunks = []
-    for file, group in groupby(order.pieces, key=lambda piece: piece.file):
-        pieces = list(group)
-        try:
-            with open(root(state) / order.folder / file_name(file), "rb", 0) as opened:
-                fd, size = opened.fileno(), os.fstat(opened.fileno()).st_size
-                chunks += [Chunk(os.pread(fd, piece.length, piece.offset), size) for piece in pieces]
-        except OSError:
-            chunks += [Chunk(b"", None)] * len(pieces)
-    return chunks
+class Extent(Struct, array_like=True, frozen=True):
+    """Where one stream of an attempt lies in a file of its owner's. It is kept in place of the stream's own file."""
+
+    path: bytes
+    start: int
+    size: int | None = None  # once the attempt has ended
+    tail: bytes = b""  # its last bytes, which tell whether the file has been written anew since
+
+
+def extent_name(name: str) -> str:
+    return f"{name}.at"
+
+
+def is_in_proc(fd: int) -> bool:
+    """A process may always use its own corner of /proc, which in ours would give the agent's secrets away."""
+    return os.fstat(fd).st_dev == os.stat("/proc/self").st_dev
 
 
 def export(state: Path, order: Export) -> list[tuple[str, str, int, bytes]]:

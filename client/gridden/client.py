@@ -50,7 +50,7 @@ class Client:
         on_trouble: Callable[[str], None] | None = None,
     ) -> None:
         """`on_trouble` hears of outages that are being waited out, and of notices from the master."""
-        self._connection = Connection(keys.load(Path(credentials or places.credentials())))
+        self._connection = _connect(credentials)
         if on_trouble:
             self._connection.on_trouble = on_trouble
 
@@ -237,6 +237,14 @@ class Client:
                     else:
                         file.write(data)
             files.publish(draft, path)
+
+
+def _connect(credentials: str | os.PathLike[str] | None) -> Connection:
+    if not credentials and (mark := os.environ.get("GRIDDEN_RUNNER")) and not places.has_credentials():
+        from gridden import own_job
+
+        return own_job.connect(mark)
+    return Connection(keys.load(Path(credentials or places.credentials())))
 
 
 def _newest_first(jobs: Jobs) -> list[list[int]]:

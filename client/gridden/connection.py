@@ -31,11 +31,12 @@ def _decoder(kind: Any) -> Callable[[msgspec.Raw], Any]:
 class Connection:
     """Any number of threads share its one link."""
 
-    def __init__(self, credentials: Credentials) -> None:
-        self.credentials = credentials
-        self.on_trouble: Callable[[str], None] = lambda _: (
-            None
-        )  # told once for each outage that is waited out
+    def __init__(
+        self, credentials: Credentials, before_connecting: Callable[[], object] = lambda: None
+    ) -> None:
+        self.credentials, self._before_connecting = credentials, before_connecting
+        # Told once for each outage that is waited out.
+        self.on_trouble: Callable[[str], None] = lambda _: None
         self._exchange: Exchange | None = None
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._serials = itertools.count(1)
@@ -70,13 +71,14 @@ class Connection:
         timeout_s = parked_s + REPLY_S + len(data) / limits.MIB
         since, told = time.monotonic(), False
         for attempt in itertools.count():
-            exchange, began = self._open_exchange(), time.monotonic()
+            exchange, began = None, time.monotonic()
             try:
+                exchange = self._open_exchange()
                 envelope = exchange.ask(data, serial, timeout_s, REPLY_S)
             except Unreachable as error:
-                self._reached |= exchange.connected
-                now = time.monotonic()
-                if exchange.connected:  # time that was spent waiting as planned is no part of the outage
+                connected, now = bool(exchange and exchange.connected), time.monotonic()
+                self._reached |= connected
+                if connected:  # time that was spent waiting as planned is no part of the outage
                     since = since + min(now - began, parked_s) if attempt else now
                 bound_s = RESTART_S if self._reached or patient else ABSENT_S
                 if now - since > bound_s and attempt + 1 >= self._count_addresses():
@@ -100,5 +102,6 @@ class Connection:
             self._addresses = wire.in_turn(self.credentials.masters)
         with self._lock:
             if self._exchange is None or self._exchange.trouble:
+                self._before_connecting()
                 self._exchange = Exchange(self.credentials, next(self._addresses))
             return self._exchange

@@ -5,16 +5,22 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Unpack
 
 from gridden.connection import Connection
 from gridden.parts import signal_number
-from gridden_core import indexes, limits, requests
+from gridden_core import indexes, requests
+from gridden_core.consoles import Target
 from gridden_core.errors import GriddenError
 from gridden_core.indexes import Ranges
 from gridden_core.jobs import ENDED, job_id, require
-from gridden_core.records import JobInfo, Story, TaskInfo, Why
+from gridden_core.records import JobInfo, Place, Story, TaskInfo, Why
 from gridden_core.units import parse_time
+
+if TYPE_CHECKING:
+    from gridden.console import Completed, Console
+    from gridden.options import Command
+    from gridden.steps import StepOptions
 
 Tasks = str | int | Iterable[int]  # indexes, such as "1-10,15"
 SLOW_S = 60.0  # for an answer that may take the master many slices
@@ -98,15 +104,44 @@ class Job:
             requests.ListTasks(self.number, 0, limit, retried=True, items=True), list[TaskInfo]
         )
 
-    def running_attempts(self) -> list[tuple[int, int]]:
-        """Each as its task's index and its number. It rides out a restart of the master."""
-        request = requests.ListTasks(self.number, 0, limits.PAGE_ROWS, "running", attempts=False)
-        return [(it.index, it.attempt) for it in self._connection.ask(request, list[TaskInfo], patient=True)]
+    def exec(
+        self,
+        command: "Command | None" = None,
+        task: int | None = None,
+        input: str | bytes | None = None,
+        **options: Unpack["StepOptions"],
+    ) -> "Completed":
+        """Run a step in this task, or in the first that runs, and wait for it."""
+        from gridden import steps
 
-    def send_input(self, index: int, attempt: int, offset: int, data: bytes) -> bool:
-        """For a job with live input. Returns whether the attempt has taken this piece; an empty one is the end."""
-        request = requests.SendInput(self.number, index, attempt, offset, data)
-        return self._connection.ask(request, bool, _PARKED_S, patient=True)
+        (console,) = self.start_steps(command, task, first=True, has_input=input is not None, **options)
+        return steps.complete(console, None if input is None else os.fsencode(input))
+
+    def start_steps(
+        self,
+        command: "Command | None" = None,
+        tasks: Tasks | None = None,
+        first: bool = False,
+        has_input: bool = False,
+        **options: Unpack["StepOptions"],
+    ) -> list["Console"]:
+        """One in each task that runs, or in those among these; with `first`, in the first of them alone."""
+        from gridden import steps
+
+        step = steps.order(command, options, has_input)
+        places = steps.choose(self._connection, self.number, _ranges(tasks))
+        return steps.start(self._connection, self.number, places[:1] if first else places, step)
+
+    def consoles(self) -> Iterator["Console"]:
+        """For a job on a terminal or with live input: one for each attempt as it starts, until the job has ended."""
+        from gridden import steps
+        from gridden.console import Console
+
+        known: list[Place] = []
+        while (places := steps.running(self._connection, self.number, known, requests.PARKED_S)) is not None:
+            for it in sorted(set(places) - set(known)):
+                yield Console(self._connection, Target(self.number, it.task, it.attempt), it.machine)
+            known = places
 
     def logs(
         self,

@@ -10,11 +10,12 @@ from gridden_core import limits
 from gridden_core.errors import GriddenError, NotFound, Unreachable
 from gridden_core.jobs import ENDED, job_id
 from gridden_core.records import JobInfo, Span, TaskInfo
-from gridden_core.requests import Chunk, ListTasks, Piece, ReadOutput, Wait
+from gridden_core.requests import PARKED_S, Chunk, ListTasks, Piece, ReadOutput, Wait
 
 Stream = Literal["out", "err"]
 
-FOLLOW_EVERY_S = 0.1
+PAGE_PAUSE_S = 0.1  # between two listings of an array that is followed
+READ_PAUSE_S = 0.01  # between two short pieces
 AGENT_PATIENCE_S = 4.0  # an agent takes a moment to come back after a restart of the master
 
 _CHUNK = limits.OUTPUT_CHUNK_BYTES
@@ -57,7 +58,7 @@ class Reader:
             if index not in (None, page[0].index):
                 break
             batch: list[_Wanted] = []
-            room = _CHUNK
+            room, listed = _CHUNK, time.monotonic()
             for task in page:
                 start, size = task.index + 1, sum(task.output[:2]) if task.output else 0
                 quick = task.state in ENDED and (task.output or not task.machine) and size <= _CHUNK
@@ -70,6 +71,8 @@ class Reader:
                     continue
                 yield from self._one(task)
                 if self._follow and task.state not in ENDED:
+                    if task is not page[-1] and (left_s := listed + PAGE_PAUSE_S - time.monotonic()) > 0:
+                        self._connection.ask(Wait([self._job], left_s), list[JobInfo], patient=True)
                     break  # the rest of the page is out of date
             yield from self._fetch_all(batch)
             if index is not None:
@@ -85,45 +88,72 @@ class Reader:
             raise self._complaint
 
     def _tasks(self, start: int, limit: int) -> list[TaskInfo]:
+        return [_as_in(self._attempt, task) for task in self._list(start, limit, self._attempt)]
+
+    def _list(
+        self, start: int, limit: int, attempt: int | None, unless: tuple[str, int] | None = None
+    ) -> list[TaskInfo]:
         request = ListTasks(
-            self._job, start, limit, attempts=self._attempt is not None, attempt=self._attempt
+            self._job, start, limit, attempts=attempt is not None, attempt=attempt, unless=unless
         )
-        tasks = self._connection.ask(request, list[TaskInfo], patient=self._follow)
+        tasks = self._connection.ask(request, list[TaskInfo], PARKED_S if unless else 0, patient=self._follow)
         self._has_attempt |= any(task.attempts for task in tasks)
-        return tasks if self._attempt is None else list(map(_as_in_its_attempt, tasks))
+        return tasks
 
     def _one(self, task: TaskInfo) -> Iterator[tuple[Stream, bytes]]:
-        """A task that is large or still runs."""
-        offsets = {(task.attempt, stream): self._tail_offset(task, stream) for stream in self._streams}
-        fetched = set()
+        """A task that is large or has not ended. Nothing is polled: each request waits for its news."""
+        offsets = {stream: self._tail_offset(task, stream) for stream in self._streams}
+        given = set[Stream]()
         while True:
-            more = False
-            for stream in self._streams:
-                offset = offsets.get((task.attempt, stream), 0)
-                if data := self._fetch(task, stream, offset, _CHUNK).data:
-                    offsets[task.attempt, stream] = offset + len(data)
-                    fetched.add((task.attempt, stream))
-                    more |= len(data) == _CHUNK
-                    yield stream, data
-            if more:
-                continue
+            is_awaited = self._follow and task.state == "running" and task.machine and not task.output
+            for stream, data in (self._await if is_awaited else self._rest)(task, offsets):
+                given.add(stream)
+                yield stream, data
             if task.state in ENDED:
-                unread = (stream for stream in self._streams if (task.attempt, stream) not in fetched)
+                unread = (stream for stream in self._streams if stream not in given)
                 yield from (
                     (stream, data) for stream in unread if (data := self._cut(_last_lines(task, stream)))
                 )
             if task.state in ENDED or not self._follow:
                 return
-            self._connection.ask(Wait([self._job], FOLLOW_EVERY_S), list[JobInfo], patient=True)
             if self._missing.pop(task.machine or "", None) is self._complaint:
                 self._complaint = None
-            last, task = task, self._tasks(task.index, 1)[0]
-            if task.attempt > last.attempt and last.machine:
-                for stream in self._streams:
-                    yield (
-                        stream,
-                        self._fetch(last, stream, offsets.get((last.attempt, stream), 0), _CHUNK).data,
-                    )
+            last, task = task, self._changed(task, wait=not is_awaited)
+            for number in range(last.attempt, task.attempt):  # these have ended meanwhile
+                if number:
+                    yield from self._rest(_as_in(number, self._list(task.index, 1, number)[0]), offsets)
+                offsets, given = dict.fromkeys(self._streams, 0), set()
+
+    def _changed(self, task: TaskInfo, wait: bool) -> TaskInfo:
+        (now,) = self._list(task.index, 1, self._attempt)
+        if wait and _as_in(self._attempt, now) == task:
+            (now,) = self._list(task.index, 1, self._attempt, unless=(now.state, now.attempt))
+        return _as_in(self._attempt, now)
+
+    def _rest(self, task: TaskInfo, offsets: dict[Stream, int]) -> Iterator[tuple[Stream, bytes]]:
+        """What there is now."""
+        for stream in self._streams:
+            while data := self._fetch(task, stream, offsets[stream], _CHUNK).data:
+                offsets[stream] += len(data)
+                yield stream, data
+                if len(data) < _CHUNK:
+                    break
+
+    def _await(self, task: TaskInfo, offsets: dict[Stream, int]) -> Iterator[tuple[Stream, bytes]]:
+        """What a running attempt prints, until it has moved or has been silent for long."""
+        length = _CHUNK // len(offsets)
+        while True:
+            pieces = [Piece((task.index, task.attempt, it), offset, length) for it, offset in offsets.items()]
+            request = ReadOutput(self._job, task.machine or "", pieces, follow=True)
+            chunks = self._connection.ask(request, list[Chunk], PARKED_S, patient=True)
+            for stream, chunk in zip(self._streams, chunks, strict=True):
+                if chunk.data:
+                    offsets[stream] += len(chunk.data)
+                    yield stream, chunk.data
+            if not (size := max(len(chunk.data) for chunk in chunks)):
+                return
+            if size < _CHUNK // 64:
+                time.sleep(READ_PAUSE_S)
 
     def _tail_offset(self, task: TaskInfo, stream: Stream) -> int:
         if self._tail is None:
@@ -178,16 +208,20 @@ class Reader:
                         else ""
                     )
                     self._missing[machine] = self._complaint = type(error)(f"{error}{note}")
-                time.sleep(FOLLOW_EVERY_S)
+                time.sleep(PAGE_PAUSE_S)
                 continue
             if expected and any(len(c.data) < p.length for c, p in zip(chunks, pieces, strict=True)):
-                self._complaint = GriddenError(f"some of the output is no longer on {machine}")
+                self._complaint = GriddenError(
+                    f"some of the output is no longer on {machine}, or has been written over"
+                )
             return chunks
         return [Chunk(b"", None)] * len(pieces)
 
 
-def _as_in_its_attempt(task: TaskInfo) -> TaskInfo:
-    """As if the one attempt that is listed were its last; or as if it had not run, with none."""
+def _as_in(attempt: int | None, task: TaskInfo) -> TaskInfo:
+    """As if this attempt, which alone is listed, were its last; or as if it had not run, if it has had no such."""
+    if attempt is None:
+        return task
     if not task.attempts:
         return TaskInfo(task.id, task.index, task.state)
     (it,) = task.attempts

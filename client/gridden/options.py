@@ -11,7 +11,7 @@ from gridden.parts import ONE_CORE, ingress, request, shell_argv, signal_number
 from gridden.surroundings import Surroundings, surroundings
 from gridden_core import indexes, limits
 from gridden_core.errors import BadInput, hint
-from gridden_core.jobs import JobSpec, Part, Warn, check_input, job_numbers, pack_env, require
+from gridden_core.jobs import JobSpec, Part, Warn, Window, check_input, job_numbers, pack_env, require
 from gridden_core.resources import ANY, CORE
 from gridden_core.units import parse_size, parse_time
 
@@ -71,6 +71,9 @@ class Options(TypedDict, total=False):
     stdin: Text | None
     input: str | bytes | None
     key: str | None
+    output: Text | None
+    error: Text | None
+    pty: Window | None
 
 
 def job_spec(command: Command | None = None, **options: Unpack[Options]) -> JobSpec:
@@ -106,14 +109,13 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
     _set_array(spec, options)
     _set_surroundings(spec, here, options)
     _set_input(spec, here, options)
+    spec.output, spec.error = _pattern(options.get("output")), _pattern(options.get("error"))
+    spec.terminal = options.get("pty")
     return spec
 
 
 def _base(command: Command | None, options: Options) -> JobSpec:
     shell, file = options.get("shell"), options.get("file")
-    require(
-        not isinstance(command, str | bytes), "a command is a list of words; for a shell's text use shell="
-    )
     given = bool(command) + (shell is not None) + (file is not None)
     require(given, "there is nothing to run; give -- COMMAND or --shell TEXT")
     require(given == 1, "give only one of -- COMMAND, --shell TEXT and -f FILE")
@@ -121,9 +123,29 @@ def _base(command: Command | None, options: Options) -> JobSpec:
         from gridden import jobfile
 
         return jobfile.read(os.fsdecode(file))
-    return JobSpec(
-        [Part(list(map(_bytes, command or ())) if shell is None else shell_argv(shell), [ONE_CORE])]
+    return JobSpec([Part(argv_of(command, shell), [ONE_CORE])])
+
+
+def argv_of(command: Command | None, shell: str | bytes | None) -> list[bytes]:
+    require(
+        not isinstance(command, str | bytes), "a command is a list of words; for a shell's text use shell="
     )
+    return list(map(_bytes, command or ())) if shell is None else shell_argv(shell)
+
+
+def packed_variables(env: Mapping[str, Text | int] | None) -> bytes:
+    variables = {os.fsencode(name): _bytes(value) for name, value in (env or {}).items()}
+    for name, value in variables.items():
+        require(
+            name and b"=" not in name and b"\0" not in name + value,
+            f"{name!r} cannot be a variable, as given",
+        )
+    return pack_env(variables)
+
+
+def _pattern(given: Text | None) -> bytes | None:
+    """Its braces are often quoted, and a ~ with them."""
+    return None if given is None else os.path.expanduser(os.fsencode(given))
 
 
 def _bytes(value: Text | int) -> bytes:
@@ -223,14 +245,8 @@ def _set_surroundings(spec: JobSpec, here: Surroundings, options: Options) -> No
     spec.cwd, spec.umask = _absolute(here, options.get("cwd") or ""), here.umask
     spec.rlimits = here.rlimits
     spec.env = b"" if options.get("clean_env") else here.env
-    own = {os.fsencode(name): _bytes(value) for name, value in (options.get("env") or {}).items()}
-    for name, value in own.items():
-        require(
-            name and b"=" not in name and b"\0" not in name + value,
-            f"{name!r} cannot be a variable, as given",
-        )
     has_pwd = spec.env.startswith(b"PWD=") or b"\0PWD=" in spec.env
-    spec.variables = pack_env({b"PWD": spec.cwd} | own if has_pwd else own)
+    spec.variables = (pack_env({b"PWD": spec.cwd}) if has_pwd else b"") + packed_variables(options.get("env"))
 
 
 def _set_input(spec: JobSpec, here: Surroundings, options: Options) -> None:

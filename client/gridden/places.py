@@ -26,3 +26,10 @@ def credentials() -> Path:
         if os.path.exists(path):
             return path
     raise Unreachable(f"there is no cluster to talk to; run `gridden up`, or put your credentials in {own}")
+
+
+def has_credentials() -> bool:
+    try:
+        return os.access(credentials(), os.R_OK)
+    except Unreachable:
+        return False

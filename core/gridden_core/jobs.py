@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gridden_core import indexes, limits, lines, rlimits
+from gridden_core import indexes, limits, lines, patterns, rlimits
 from gridden_core.errors import BadInput
 from gridden_core.indexes import Ranges
 from gridden_core.resources import Triple, millionths
@@ -26,6 +26,8 @@ THREAD_VARIABLES = (
 
 NOTIFY_EVENTS = ("start", "end", "failure")
 _LONGEST_S = 10 * 366 * 86400
+
+Window = tuple[int, int]  # a terminal's rows and columns
 
 
 class Ingress(Struct, frozen=True, order=True):
@@ -108,6 +110,9 @@ class JobSpec(Struct, omit_defaults=True):
     requeues: int = 0
     notify: bytes | None = None  # shell text
     notify_on: list[str] = []
+    output: bytes | None = None  # see `patterns`
+    error: bytes | None = None
+    terminal: Window | None = None
 
     @property
     def dependencies(self) -> set[int]:
@@ -214,8 +219,13 @@ def check_job(spec: JobSpec) -> None:
     )
     if spec.group is not None:
         check_name("a group", spec.group)
-    for path in (spec.cwd, spec.stdin or b"/"):
-        require(path[:1] == b"/" and b"\0" not in path and len(path) < 4096, f"{path[:99]!r} is no full path")
+    check_path(spec.cwd)
+    check_path(spec.stdin or b"/")
+    for pattern in (spec.output, spec.error):
+        if pattern is not None:
+            patterns.check(pattern)
+    if spec.terminal:
+        _check_terminal(spec, count)
     check_nice(spec.nice)
     check_at_least_one("--max-running", spec.max_running)
     check_at_least_one("--max-failures", spec.max_failures)
@@ -235,6 +245,32 @@ def check_job(spec: JobSpec) -> None:
         _check_array(spec, count)
     elif spec.max_running and not spec.service:
         require(spec.max_running >= count, "a gang starts whole; --max-running is for arrays")
+
+
+def check_argv(argv: list[bytes]) -> None:
+    require(argv and argv[0], "there is no command to run")
+    require(not any(b"\0" in arg for arg in argv), "an argument cannot hold a NUL byte")
+
+
+def check_path(path: bytes) -> None:
+    if not (path[:1] == b"/" and b"\0" not in path and len(path) < 4096):
+        raise BadInput(f"{path[:99]!r} is no full path")
+
+
+def check_window(window: Window | None) -> None:
+    require(all(0 <= side < 2**16 for side in window or ()), "that is not the size of a terminal")
+
+
+def _check_terminal(spec: JobSpec, count: int) -> None:
+    check_window(spec.terminal)
+    require(
+        count == 1 and not (spec.is_array or spec.service),
+        "--pty is for a job of one task; `gridden exec JOB --task INDEX --pty` enters any other",
+    )
+    require(
+        not (spec.output or spec.error or spec.stdin or spec.input or spec.live_input),
+        "with --pty the terminal is the task's input and output; leave out --stdin, --output and --error",
+    )
 
 
 def check_signal(number: int) -> None:
@@ -276,8 +312,7 @@ def _check_notify(spec: JobSpec) -> None:
 
 
 def _check_part(part: Part) -> None:
-    require(part.argv and part.argv[0], "there is no command to run")
-    require(not any(b"\0" in arg for arg in part.argv), "an argument cannot hold a NUL byte")
+    check_argv(part.argv)
     check_at_least_one("--count", part.count)
     check_resources(part.resources, limits.TASK_RESOURCES)
     check_pairs("envhard", part.envhard)

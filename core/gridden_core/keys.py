@@ -48,3 +48,8 @@ def load(path: str | Path) -> Credentials:
     if not [split_address(address) for address in credentials.masters]:
         raise BadInput(f"{path} lists no address under `masters`")
     return credentials
+
+
+def runner_address(token: str) -> str:
+    """The local address at which the runner with this token takes the keys of its tasks."""
+    return f"\0gridden-keys-{token[:64]}"

@@ -20,5 +20,6 @@ OUTPUT_BYTES = 1024 * MIB  # each stream of each task, unless the agent is told 
 OUTPUT_CHUNK_BYTES = MIB
 LAST_LINES, LAST_BYTES = 20, 2000  # of each stream, kept with the result of a failure
 INPUT_CHUNK_BYTES = MIB
+STEPS = 256  # that run at once in one task
 ATTEMPTS_LISTED = 100  # of one task: its latest
 ALGORITHM_ANSWER_BYTES = 64 * MIB

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gridden_core import jobs, limits
 from gridden_core.cards import Card
+from gridden_core.consoles import Call, Reply, Target, World
 from gridden_core.indexes import LARGEST
 from gridden_core.records import Gpu, LastLines, Route, Span
 from gridden_core.requests import Chunk, Piece
@@ -21,6 +22,11 @@ Key = tuple[int, int, int]  # one attempt: its allocation, its serial number the
 
 class Message(Struct, tag=True, array_like=True, gc=False):
     pass
+
+
+class OutputFile(Struct, array_like=True, frozen=True):
+    pattern: bytes
+    is_shared: bool  # other tasks of the job write there too
 
 
 class Launch(Struct, omit_defaults=True):
@@ -42,6 +48,11 @@ class Launch(Struct, omit_defaults=True):
     rlimits: tuple[int, ...] = ()
     live_input: Literal["coming", "gone"] | None = None  # gone: the command that sent it has ended
     warn: jobs.Warn | None = None
+    name: str = ""  # the job's, if it has output files
+    output: OutputFile | None = None
+    error: OutputFile | None = None
+    terminal: jobs.Window | None = None
+    ranks: int = 0  # if its tasks make one world for MPI, how many they are
 
 
 class Grant(Struct, array_like=True):
@@ -134,13 +145,23 @@ class Lease(Message):
     until: float
 
 
-class Input(Message):
-    """A piece of an attempt's standard input. It is taken only if it is the next, and there is room for it."""
-
+class Relayed(Message):
     ticket: int
-    key: Key
-    offset: int
-    data: bytes  # empty at the end
+    target: Target
+    call: Call
+
+
+class Pass(Message):
+    """All the ranks of this world have come to this barrier, and have brought these values."""
+
+    job: int
+    world: str
+    barrier: int
+    values: dict[bytes, bytes]
+
+
+class KeyKnown(Message):
+    public_key: str
 
 
 # From the master to the agent
@@ -150,6 +171,8 @@ class Read(Message):
     ticket: int
     folder: str
     pieces: list[Piece]
+    owner: str = ""  # set if some of the output lies in that user's own files
+    wait_s: float = 0  # for any of them to have data
 
 
 class Export(Message):
@@ -217,9 +240,25 @@ class HeldBack(Message):
     reason: str
 
 
-class InputTaken(Message):
+class Replied(Message):
     ticket: int
-    taken: bool
+    reply: Reply
+
+
+class Arrived(Message):
+    """A rank is at a barrier of its world, and brings what it has to tell the others."""
+
+    key: Key
+    world: World
+    barrier: int
+    values: dict[bytes, bytes]
+
+
+class TaskKey(Message):
+    """A process of this attempt has made itself a key."""
+
+    key: Key
+    public_key: str
 
 
 class Running(Struct, array_like=True, frozen=True):
@@ -327,8 +366,9 @@ class Switched(Message):
 
 
 Control = Kill | Release | Retime | Ack | Challenge  # a runner of any protocol obeys these
-RunnerOrder = Control | Start | Recall | Signal | Lease | Input
+RunnerOrder = Control | Start | Recall | Signal | Lease | Relayed | Pass | KeyKnown
 Order = RunnerOrder | Read | Export | Drain | Keep | Serve | Switch | Dismiss
-RunnerReport = Result | Returned | HeldBack | InputTaken | Holdings | Refusal
-Answer = Chunks | InputTaken | Exported  # each for the request that waits for its ticket
-Report = Result | Returned | HeldBack | Holdings | Knock | Description | Beat | Goodbye | Switched | Answer
+RunnerReport = Result | Returned | HeldBack | Replied | Arrived | TaskKey | Holdings | Refusal
+Answer = Chunks | Replied | Exported  # each for the request that waits for its ticket
+Aside = Answer | Arrived | TaskKey  # these are not for the model
+Report = Result | Returned | HeldBack | Holdings | Knock | Description | Beat | Goodbye | Switched | Aside

@@ -53,6 +53,8 @@ class JobInfo(Struct):
     after_any: list[str] = []
     after_failure: list[str] = []
     after_each: list[str] = []
+    output: str = ""  # these two patterns are empty for another user's job
+    error: str = ""
 
 
 class Span(NamedTuple):
@@ -109,6 +111,14 @@ class TaskInfo(Struct, gc=False):
     attempts: list[AttemptInfo] = []
     item: str | None = None  # its line, or its data id
     addresses: list[str] = []  # of its ports, while it runs
+
+
+class Place(NamedTuple):
+    """An attempt that runs."""
+
+    task: int
+    attempt: int
+    machine: str
 
 
 class JobEvent(Struct):

@@ -4,10 +4,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gridden_core.consoles import Call, Target
 from gridden_core.indexes import Ranges
 from gridden_core.jobs import JobSpec
+from gridden_core.records import Place
 
 Role = Literal["agent", "user", "admin"]
+
+PARKED_S = 60.0  # the longest that a request about streams waits for news
 
 
 class Request(Struct, tag=True):
@@ -55,6 +59,15 @@ class ListTasks(Request):
     attempts: bool = True  # whether to list them
     attempt: int | None = None  # list this one alone
     items: bool = False  # whether to give their lines
+    unless: tuple[str, int] | None = None  # wait while the task `start` has this state and this attempt
+
+
+class ListRunning(Request):
+    """Answered with the attempts that run, once those are not the known ones; with nil once the job has ended."""
+
+    job: int
+    known: list[Place]
+    wait_s: float = 0
 
 
 class Piece(Struct, array_like=True):
@@ -79,16 +92,19 @@ class ReadOutput(Request):
     job: int
     machine: str
     pieces: list[Piece]
+    follow: bool = False  # they are of one attempt. While that runs, wait until one of them has data
 
 
-class SendInput(Request):
-    """Answered with whether the attempt has taken this piece of its standard input. An empty one ends that."""
+class Relay(Request):
+    """Answered with the runner's `consoles.Reply`."""
 
-    job: int
-    index: int
-    attempt: int
-    offset: int
-    data: bytes
+    target: Target
+    machine: str
+    call: Call
+
+    @property
+    def job(self) -> int:
+        return self.target.job
 
 
 class Stop(Request):

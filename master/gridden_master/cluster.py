@@ -9,7 +9,7 @@ from gridden_core.indexes import LARGEST, Ranges
 from gridden_core.jobs import job_id, require
 from gridden_master.model import events, reactor
 from gridden_master.model.records import Summary, TaskRecord
-from gridden_master.model.state import Effects, Job, State, Task
+from gridden_master.model.state import Effects, Job, State
 from gridden_master.store import Store, Unwritable
 
 SLICE_SIZE = 2000
@@ -39,7 +39,7 @@ class _FreshArchive:
     def _catch_up(self) -> None:
         """The event that is being applied has its tasks written now, and again when it is through."""
         cluster = self._cluster
-        cluster.pending.writes += [it for it in cluster.state.effects.writes if isinstance(it, Task)]
+        cluster.pending.writes += cluster.state.effects.moved
         cluster.flush()
 
 
@@ -78,6 +78,7 @@ class Cluster:
         pending.calls += effects.calls
         pending.wants_round |= effects.wants_round
         pending.ended += effects.ended
+        pending.moved += effects.moved
         pending.log += effects.log
         pending.outcomes += effects.outcomes
         pending.waits += effects.waits

@@ -115,7 +115,7 @@ class Master:
         context, listener, supervisor = self._context, self._listener, self._context.supervisor
         context.cluster.apply(events.Clock(self._now, time.time()))
         if listener.zap in ready:
-            for address in listener.admit(context.state.keys.__contains__):
+            for address in listener.admit(self._server.knows):
                 if self._now > self._refusal_logged + 1:
                     self._refusal_logged = self._now
                     log.warning("refused an unknown key from %s", address)
@@ -129,6 +129,7 @@ class Master:
         if not context.trouble:
             supervisor.ask(context.cluster)  # it keeps nothing, so it need not wait for the commit
         self._dispatcher.work()
+        self._server.send_prompt(listener.send)
         self._batch_began = min(self._batch_began, self._now)
         self._commit_at = self._batch_began + self._patience_s()
 

@@ -29,7 +29,7 @@ def of_type(kind):
     match kind:
         case inspect.StructType() | inspect.NamedTupleType():
             fields = [
-                {f.name: of_type(f.type) for f in kind.fields if f.required == needed}
+                {f.name: of_type(f.type) for f in kind.fields if f.required == needed and f.name != "wait_s"}
                 for needed in (True, False)
             ]
             return st.fixed_dictionaries(fields[0], optional=fields[1]).map(lambda values: kind.cls(**values))

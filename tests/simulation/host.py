@@ -7,21 +7,28 @@ from gridden_agent.runner.allocations import Allocations
 from gridden_agent.session import Broken, Session
 from gridden_core import wire
 from gridden_core.cards import Card
+from gridden_core.consoles import Reply
 from gridden_core.jobs import unpack_env
 from gridden_core.orders import (
     Beat,
+    Challenge,
     Description,
     Dismiss,
     Export,
     Exported,
-    Input,
-    InputTaken,
+    KeyKnown,
+    Lease,
     Order,
+    Pass,
+    Relayed,
+    Replied,
     Result,
     RunnerOrder,
     Switch,
     Switched,
+    TaskKey,
 )
+from tests.simulation.ranks import Ranks
 
 CORES = 2
 EXCLUSIVE_GRACE_S = 7  # tells a host that a job has --exclusive
@@ -48,6 +55,7 @@ class Host:
         self.runner = Allocations(past.token, past.results, self.runner.served)
         self.journal = [journal.Header(journal.FORMAT, self.boot, past.token), *past.results]
         self.running, self.to_runner = {}, []  # the first has each attempt's outcome to come
+        self.ranks, self.task_keys = Ranks(self), {}
         self.start_agent()
 
     def start_agent(self):
@@ -82,8 +90,6 @@ class Host:
                     self.switch(order)
                 elif isinstance(order, Export):
                     self.send(self.session.to_master([Exported(order.ticket, [])]))
-                elif isinstance(order, Input):
-                    self.send(self.session.to_master([InputTaken(order.ticket, True)]))
                 elif isinstance(order, Dismiss):
                     self.removed = True
                     raise Broken
@@ -139,14 +145,17 @@ class Host:
 
     def run(self):
         while self.to_runner and self.chance() < 0.9:
-            if attempt := self.runner.obey(self.to_runner.pop(0)):
-                self.world.killed(self, attempt)
-                self.running[attempt] = "stopped"
+            self.obey(self.to_runner.pop(0))
         for attempt, outcome in list(self.running.items()):
             allocation = self.runner.by_number[attempt.key[0]]
             lasts = outcome != "stopped" and attempt.launch.argv[0] == b"long"
             if self.is_moving(attempt) or outcome == "stopped":
-                if self.chance() < (0.02 if lasts else 0.4):
+                if outcome == "exit:0" and not self.ranks.is_through(attempt):
+                    continue
+                if self.chance() < 0.02:
+                    self.task_keys[key := self.world.random.randbytes(20).hex()] = attempt
+                    self.runner.tell(TaskKey(attempt.key, key))
+                elif self.chance() < (0.02 if lasts else 0.4):
                     self.end(allocation, attempt, self.running.pop(attempt))
                 elif self.chance() < 0.1:
                     self.runner.found_slow(allocation)
@@ -156,6 +165,23 @@ class Host:
             self.begin(allocation)
         self.to_agent += self.runner.take_reports()
 
+    def obey(self, order):
+        if isinstance(order, Relayed):
+            target = order.target
+            runs = (target.job, target.index, target.attempt) in map(name_of, self.running)
+            self.runner.tell(
+                Replied(order.ticket, Reply(out=repr(target).encode()) if runs else Reply("absent"))
+            )
+        elif isinstance(order, Pass):
+            self.ranks.let_pass(order)
+        elif isinstance(order, KeyKnown) and order.public_key in self.task_keys:
+            self.world.users.act_as_a_task(order.public_key, self.task_keys[order.public_key].launch.job)
+        elif attempt := self.runner.obey(order):
+            self.world.killed(self, attempt)
+            self.running[attempt] = "stopped"
+        if isinstance(order, Challenge | Lease):
+            self.ranks.tell_again(only_waiting=isinstance(order, Lease))
+
     def begin(self, allocation):
         self.journal.append(journal.Began(allocation.queue[0].key))
         attempt = self.runner.begin(allocation, self.world.now)
@@ -163,6 +189,7 @@ class Host:
         assert launch.env == unpack_env(launch.variables).get(b"ENV", b""), "a task has another's environment"
         assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or b"UGPSM" in told.variables
         self.world.started(self, attempt)
+        self.ranks.begin(attempt)
         works = self.chance() < 0.9 and not self.is_broken(allocation)
         self.running[attempt] = (
             "exit:0" if works else self.world.random.choice(["exit:1", "exit:1", "timeout"])
@@ -184,6 +211,7 @@ class Host:
         self.world.outcomes.setdefault(name_of(attempt), set()).add(outcome)
         self.journal.append(result := Result(attempt.key, outcome, started=attempt.started, duration_s=0.02))
         self.runner.end(allocation, result)
+        self.ranks.by_attempt.pop(attempt, None)
 
     def is_moving(self, attempt):
         return self.running[attempt] != "stopped" and not self.runner.must_pause(attempt, self.world.now)

@@ -1,5 +1,6 @@
 """The real master, with the simulation in place of its sockets, its clock and its algorithm."""
 
+import itertools
 import secrets
 from types import SimpleNamespace
 from unittest import mock
@@ -43,7 +44,8 @@ class Master:
     def restart(self):
         self.store.rollback()
         self.cluster = self.load(self.slice_size)
-        context = Context(self.config, self.cluster, SimpleNamespace(notice=""), [])
+        tickets = itertools.count(self.world.random.getrandbits(62))
+        context = Context(self.config, self.cluster, SimpleNamespace(notice=""), [], tickets=tickets)
         self.dispatcher = Dispatcher(context, slice_s=0)
         self.server = Server(context, self.dispatcher)
         self.restart_algorithm()
@@ -72,6 +74,7 @@ class Master:
     def work(self):
         self.cluster.apply(events.Clock(self.world.now, self.world.now))
         self.dispatcher.work()
+        self.server.send_prompt(self.world.from_master)
 
     def expire(self):
         self.dispatcher.start_chore(self.server.expire())

@@ -5,8 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from gridden_core import grid, requests
+from gridden_core.consoles import Give, Reply, StartStep, Take, Target
 from gridden_core.jobs import Ingress, JobSpec, Part, job_number
-from gridden_core.records import Receipt
+from gridden_core.records import Place, Receipt
 from tests.simulation.host import CORES, EXCLUSIVE_GRACE_S
 
 CORE, PORT, GPU = ("CPU", ".", 1024), ("PORT", ".", 1), ("GPU", ".", 1)
@@ -36,7 +37,15 @@ class Users:
             self.list_jobs,
         ]
         self.random.choice(
-            [*actions, self.explain, self.release, self.delete, self.send_input, *[self.advance_a_grid] * 4]
+            [
+                *actions,
+                self.explain,
+                self.release,
+                self.delete,
+                self.enter,
+                self.follow,
+                *[self.advance_a_grid] * 4,
+            ]
         )()
 
     def submit(self, kinds=None):
@@ -141,8 +150,33 @@ class Users:
         self.deleted.add(number := self._a_job())
         self.world.ask(requests.Delete(number))
 
-    def send_input(self):
-        self.world.ask(requests.SendInput(self._a_job(), 1, 1, 0, b"input"))
+    def enter(self):
+        def check(target, reply):
+            assert reply.state != "absent" and reply.out in (b"", repr(target).encode()), (
+                "a reply went astray"
+            )
+
+        def call_each(job, places):
+            for it in (places or [])[:2]:
+                target = Target(job, it.task, it.attempt, "step")
+                call = self.random.choice([StartStep([b"true"]), Take(0, 0), Give(0, b"input")])
+                self.world.ask(requests.Relay(target, it.machine, call), Reply, partial(check, target))
+
+        job = self._a_job()
+        self.world.ask(requests.ListRunning(job, [], 5), list[Place] | None, partial(call_each, job))
+
+    def follow(self):
+        job, piece = self._a_job(), requests.Piece((1, 1, "out"), 0, 100)
+        self.world.ask(requests.ListTasks(job, 1, 1, unless=("waiting", 0)))
+        self.world.ask(requests.ReadOutput(job, self._a_host().name, [piece], follow=True))
+
+    def act_as_a_task(self, key, job):
+        def must_be_refused(_):
+            raise AssertionError("a task has done what it must not")
+
+        self.world.ask(requests.SignalTasks(job, None, 10, self._token()), key=key)
+        for request in (requests.Requeue(job + 1, None, self._token()), requests.Stop([job])):
+            self.world.ask(request, then=must_be_refused, key=key)
 
     def retry(self):
         number = self._a_job()

@@ -81,11 +81,11 @@ class World:
 
     # The network
 
-    def ask(self, request, reply=object, then=lambda _: None, otherwise=lambda _: None):
+    def ask(self, request, reply=object, then=lambda _: None, otherwise=lambda _: None, key="admin"):
         """Now and then a request is sent twice, as after a lost reply."""
         self.askers.append((reply, then, otherwise))
         for _ in range(self.random.choice([1, 1, 1, 2])):
-            self.master.take("admin", b"admin", wire.wrap(0, len(self.askers), request))
+            self.master.take(key, b"admin", wire.wrap(0, len(self.askers), request))
 
     def read(self, request, reply):
         """None if it is refused."""

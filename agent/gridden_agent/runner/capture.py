@@ -5,6 +5,9 @@ import select
 from dataclasses import dataclass, field
 from functools import partial
 
+import msgspec
+
+from gridden_agent.output import Extent, extent_name
 from gridden_agent.runner.poller import Poller
 from gridden_core import limits
 from gridden_core.limits import LAST_BYTES, LAST_LINES
@@ -15,6 +18,7 @@ from gridden_core.units import format_size
 _BUFFER_BYTES = 1 << 16
 _END_BYTES = limits.MIB  # that is kept of a stream which is over its limit
 _SILENT = Span(0, 0, 0)
+_NAMES = ("out", "err")
 
 
 @dataclass(slots=True)
@@ -39,6 +43,8 @@ class Capture:
         self._fds: list[int] = []
         self._streams: list[_Stream] = []  # once something is read
         self._has_own_files = self._listens = False
+        self._extents: list[Extent | None] = []  # of the streams, if the task has files of its owner's
+        self._noted: list[Extent | None] = []
         self.message = ""
 
     def open(self) -> int:
@@ -54,6 +60,11 @@ class Capture:
             for stream in self._open_streams():
                 self._poller.watch(stream.fd, partial(self._read, stream))
 
+    def point_to(self, extents: list[Extent | None]) -> None:
+        self._extents = extents
+        if self._has_own_files:
+            self.spill()
+
     def spill(self) -> None:
         """From now on write straight to the attempt's own files, where it can be followed."""
         for stream in self._streams:
@@ -62,10 +73,14 @@ class Capture:
                 size = self._append(name, stream.buffer, fresh=not stream.written)[1]
                 stream.written, stream.disk_is_full = stream.written + size, size < len(stream.buffer)
             stream.buffer.clear()
-        self._has_own_files = True
+        for name, extent in zip(_NAMES, self._extents if self._extents != self._noted else (), strict=False):
+            if extent and extent.size != 0:
+                file = extent_name(file_name((self._index, self._attempt, name)))
+                self._append(file, msgspec.msgpack.encode(extent), fresh=True)
+        self._has_own_files, self._noted = True, self._extents
 
-    def finish(self) -> Span:
-        """Call when the task's last process has ended."""
+    def finish(self) -> Span | None:
+        """Call when the task's last process has ended. None if it is not known how much it has written."""
         poll = select.poll()
         for fd in self._fds:
             poll.register(fd, select.POLLIN)
@@ -75,13 +90,18 @@ class Capture:
                 for _ in range(32):  # more than a pipe holds, but bounded in case a stranger writes to it
                     if not self._read(stream):
                         break
-        if not self._streams:
+        if not (self._streams or any(self._extents)):
             return _SILENT
-        out, err = self._streams
+        out, err = self._open_streams()
         out.buffer += out.end
         err.buffer += err.end
-        if out.written or err.written or out.disk_is_full or err.disk_is_full:
+        if out.written or err.written or out.disk_is_full or err.disk_is_full or any(self._extents):
             self.spill()
+            for stream, extent in zip(self._streams, self._extents, strict=False):
+                if extent and extent.size is None:
+                    return None
+                if extent:
+                    stream.written, stream.last = extent.size or 0, extent.tail
             return Span(out.written, err.written, None)
         if not (out.buffer or err.buffer):
             return _SILENT
@@ -105,7 +125,7 @@ class Capture:
         return min(_END_BYTES, self._limit_bytes // 2)
 
     def _open_streams(self) -> list[_Stream]:
-        for name, fd in () if self._streams else zip(("out", "err"), self._fds, strict=True):
+        for name, fd in () if self._streams else zip(_NAMES, self._fds, strict=False):
             os.set_blocking(fd, False)  # the task can read its own pipe
             self._streams.append(_Stream(name, fd, self._limit_bytes - self._end_bytes))
         return self._streams
@@ -138,7 +158,7 @@ class Capture:
                 )
                 stream.buffer += f"\n[gridden: {self.message}]\n".encode()
 
-    def _append(self, name: str, data: bytearray, fresh: bool = False) -> tuple[int, int]:
+    def _append(self, name: str, data: bytes | bytearray, fresh: bool = False) -> tuple[int, int]:
         """Returns where the data begins in the file, and how much of it the disk took."""
         path, offset, size = f"{self._folder}/{name}", 0, 0
         flags = os.O_WRONLY | os.O_CREAT | (os.O_TRUNC if fresh else 0)

@@ -2,10 +2,14 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from gridden_agent.runner.poller import WRITE, Poller
 from gridden_core import limits
+from gridden_core.consoles import Give, Reply
+
+Answer = Callable[[Reply], None]
 
 
 def stored(data: bytes, state: Path) -> int:
@@ -19,42 +23,54 @@ def stored(data: bytes, state: Path) -> int:
 class Feed:
     """Input that arrives while the task runs. It holds little, so its sender goes at the task's pace."""
 
-    def __init__(self, poller: Poller) -> None:
-        self._poller = poller
-        self.tasks_end, fd = os.pipe()
+    def __init__(self, poller: Poller, fd: int, end_mark: bytes = b"") -> None:
+        """It takes the descriptor over. A terminal has no end, but a key that stands for one."""
         os.set_blocking(fd, False)
+        self._poller, self._end_mark = poller, end_mark
         self._fd: int | None = fd
         self._buffer = bytearray()
         self._received, self._is_whole = 0, False
+        self._waiting: tuple[Give, Answer] | None = None
 
-    def take(self, offset: int, data: bytes) -> bool:
-        """No data is the end. What was taken before is passed over."""
-        if self._is_whole or (data and offset + len(data) <= self._received):
-            return True
-        if offset > self._received or (data and len(self._buffer) > limits.INPUT_CHUNK_BYTES):
-            return False
-        self._buffer += data[self._received - offset :]
-        self._received, self._is_whole = offset + len(data), not data
-        if self._fd is not None:
-            self._poller.watch(self._fd, self._write, WRITE)
-        return True
+    def give(self, piece: Give, answer: Answer) -> None:
+        """What was taken before is passed over."""
+        if self._is_whole or (piece.data and piece.offset + len(piece.data) <= self._received):
+            answer(Reply())
+        elif self._fd is None or piece.offset > self._received:
+            answer(Reply("gone"))
+        elif len(self._buffer) > limits.INPUT_CHUNK_BYTES:
+            self._waiting = piece, answer
+        else:
+            self._buffer += piece.data[self._received - piece.offset :] or self._end_mark
+            self._received, self._is_whole = piece.offset + len(piece.data), not piece.data
+            answer(Reply())
+            self._write()
 
     def close(self) -> None:
         if self._fd is not None:
             self._poller.forget(self._fd)
             os.close(self._fd)
-        self._fd = None
+        self._fd, self._buffer = None, bytearray()
+        self._go_on()
 
     def _write(self) -> None:
         assert self._fd is not None
         try:
             del self._buffer[: os.write(self._fd, self._buffer)]
         except BlockingIOError:
-            return
-        except BrokenPipeError:
+            pass
+        except OSError:  # nobody reads any more
             self.close()
             return
-        if not self._buffer and self._is_whole:
+        if self._buffer:
+            self._poller.watch(self._fd, self._write, WRITE)
+        elif self._is_whole:
             self.close()
-        elif not self._buffer:
+        else:
             self._poller.forget(self._fd)
+        self._go_on()
+
+    def _go_on(self) -> None:
+        if self._waiting and len(self._buffer) <= limits.INPUT_CHUNK_BYTES:
+            (piece, answer), self._waiting = self._waiting, None
+            self.give(piece, answer)

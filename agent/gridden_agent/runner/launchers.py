@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gridden_agent import procfs
 from gridden_agent.runner import launching, stopping
 from gridden_agent.runner.cgroups import Cgroup, Cgroups
-from gridden_agent.runner.launching import LENGTH_BYTES, Ending, Request
+from gridden_agent.runner.launching import LENGTH_BYTES, Ending, Opened, Request
 from gridden_agent.runner.permits import Permits
 from gridden_agent.runner.poller import READ, WRITE, Poller
 from gridden_agent.runner.setting import Kind, Setting
@@ -22,12 +22,12 @@ from gridden_core.orders import Launch
 
 IDLE_S = 5.0
 
-_decode = msgspec.msgpack.Decoder(Ending).decode
+_decode = msgspec.msgpack.Decoder(Opened | Ending).decode
 
 
 class Launcher:
-    def __init__(self, kind: Kind, cgroup: Cgroup, poller: Poller) -> None:
-        self.kind, self.cgroup, self._poller = kind, cgroup, poller
+    def __init__(self, kind: Kind, cgroup: Cgroup, poller: Poller, owns_cgroup: bool = True) -> None:
+        self.kind, self.cgroup, self._poller, self.owns_cgroup = kind, cgroup, poller, owns_cgroup
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             self._permits = on_failure.enter_context(contextlib.closing(Permits()))
@@ -36,7 +36,7 @@ class Launcher:
                 launching.serve(theirs, self._permits, kind.account, cgroup.enter)
             on_failure.pop_all()
         self._socket.setblocking(False)
-        self.on_ending: Callable[[Ending], None] | None = None  # set while it has a task
+        self.on_news: Callable[[Opened | Ending], None] | None = None  # set while it has a task
         self.alive = True  # it has been neither dismissed nor heard to end
         self.reaped = self.is_spent = False
         self.prints_much = False  # a task of it has
@@ -99,8 +99,8 @@ class Launcher:
         self._received += data
         while len(self._received) >= (end := LENGTH_BYTES + int.from_bytes(self._received[:LENGTH_BYTES])):
             message, self._received = self._received[LENGTH_BYTES:end], self._received[end:]
-            if self.on_ending:
-                self.on_ending(_decode(message))
+            if self.on_news:
+                self.on_news(_decode(message))
 
     def processes(self) -> list[int]:
         """Those of its task, each parent before its children."""
@@ -159,8 +159,14 @@ class Launchers:
         self.by_pid[launcher.pid] = launcher
         return launcher
 
+    def beside(self, other: Launcher) -> Launcher:
+        """For a step, which runs in the cgroups of its task. It cannot be used again."""
+        launcher = Launcher(other.kind, other.cgroup, self._poller, owns_cgroup=False)
+        self.by_pid[launcher.pid] = launcher
+        return launcher
+
     def give_back(self, launcher: Launcher, now: float, reusable: bool) -> None:
-        launcher.on_ending = None
+        launcher.on_news = None
         if reusable and launcher.alive and not launcher.is_spent and launcher.cgroup.is_clean():
             self._idle[launcher] = now + IDLE_S
             self._idle_by_kind.setdefault(launcher.kind, {})[launcher] = None
@@ -198,7 +204,8 @@ class Launchers:
 
     def _retire(self, launcher: Launcher) -> None:
         launcher.close()
-        self._cgroups.discard(launcher.cgroup)
+        if launcher.owns_cgroup:
+            self._cgroups.discard(launcher.cgroup)
 
     def _unlist(self, launcher: Launcher) -> None:
         del self._idle[launcher], self._idle_by_kind[launcher.kind][launcher]

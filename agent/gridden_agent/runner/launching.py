@@ -7,6 +7,7 @@ never waits for it.
 
 import array
 import ctypes
+import fcntl
 import gc
 import os
 import resource
@@ -23,7 +24,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gridden_agent import procfs
+from gridden_agent.output import Extent
 from gridden_agent.runner import executers, surroundings
+from gridden_agent.runner.files import Files
 from gridden_agent.runner.owner import Account, CannotStart
 from gridden_agent.runner.permits import Permits
 from gridden_core import rlimits
@@ -33,12 +36,13 @@ LENGTH_BYTES = 4  # each message begins with its length
 
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
 _prctl = ctypes.CDLL(None).prctl
+_FIRST_PMI_FD = 20  # scripts use the low numbers for their own ends
 _ALL_SIGNALS = signal.valid_signals()
-_DESCRIPTORS_BYTES = socket.CMSG_SPACE(3 * array.array("i").itemsize)
+_DESCRIPTORS_BYTES = socket.CMSG_SPACE(4 * array.array("i").itemsize)
 
 
 class Request(Struct, array_like=True, gc=False):
-    """It comes with the descriptors for standard output and error, and for the input if the runner gives that."""
+    """It comes with descriptors: standard output and error, the input if the runner gives that, and a rank's PMI."""
 
     launch: Launch | None  # None if it is the last one again, in the same allocation
     defaults: bytes  # these two are its Setting's
@@ -47,7 +51,13 @@ class Request(Struct, array_like=True, gc=False):
     needs_permit: bool  # it is sent while another task runs, and the runner may recall it
 
 
-class Ending(Struct, array_like=True, gc=False):
+class Opened(Struct, tag=True, array_like=True):
+    """Sent before the start of a task that writes to files of its owner's."""
+
+    extents: list[Extent | None]
+
+
+class Ending(Struct, tag=True, array_like=True, gc=False):
     """Sent when the task's last process has ended, and before that if its first one leaves others behind."""
 
     status: int | None  # of the first process; None if there never was one
@@ -55,15 +65,16 @@ class Ending(Struct, array_like=True, gc=False):
     cpu_seconds: float = 0
     peak_mib: float = 0  # 0 if the kernel's figure tells nothing
     others_left: bool = False
-    started: float = 0  # these two are in the last one alone
+    started: float = 0  # these are in the last one alone
     duration_s: float = 0
+    extents: list[Extent | None] | None = None
 
 
 _decode = msgspec.msgpack.Decoder(Request).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def frame(message: Request | Ending) -> bytes:
+def frame(message: Request | Opened | Ending) -> bytes:
     data = _encode(message)
     return len(data).to_bytes(LENGTH_BYTES) + data
 
@@ -124,10 +135,14 @@ class _Launcher:
 
     def _run_task(self, variables: dict[bytes, bytes], fds: list[int]) -> Ending:
         started, began = time.time(), time.monotonic()
+        files = Files() if self._launch.output or self._launch.error else None
         try:
-            ending = self._reap(self._start(variables, fds))
+            ending = self._reap(self._start(variables, fds, files))
         except (CannotStart, OSError, ValueError) as error:
             ending = Ending(None, str(error)[:2000])
+        if files:
+            files.close()
+            ending.extents, ending.message = files.extents, ending.message or files.message
         ending.started, ending.duration_s = started, time.monotonic() - began
         os.chdir("/")  # so that it keeps no file system busy
         return ending
@@ -142,7 +157,8 @@ class _Launcher:
                 return
             yield _decode(data), array.array("i", control[0][2]).tolist()
 
-    def _start(self, variables: dict[bytes, bytes], fds: list[int]) -> int:
+    def _start(self, variables: dict[bytes, bytes], fds: list[int], files: Files | None) -> int:
+        """What it opens is added to `fds`, to be closed with them."""
         launch = self._launch
         surroundings.enter(launch)
         if self._executer is None:
@@ -152,9 +168,18 @@ class _Launcher:
                 self._limits = limits
             env = surroundings.environment(launch, self._account, self._defaults, self._granted)
             self._executer = executers.prepare(launch, env)
-        if len(fds) == 2 and (stdin := surroundings.open_input(launch)) is not None:
+        stdio = list(fds)
+        if launch.ranks:
+            fds.append(fcntl.fcntl(stdio.pop(), fcntl.F_DUPFD, _FIRST_PMI_FD))  # which the task inherits
+            variables[b"PMI_FD"] = b"%d" % fds[-1]
+        if len(stdio) == 2 and (stdin := surroundings.open_input(launch)) is not None:
             fds.append(stdin)
-        return self._executer.start(variables, *fds)
+            stdio.append(stdin)
+        if files:
+            index, attempt = int(variables[b"GRIDDEN_INDEX"]), int(variables[b"GRIDDEN_ATTEMPT"])
+            stdio[:2] = files.open(launch, index, attempt, stdio[:2])
+            self._runner.sendall(frame(Opened(files.extents)))
+        return self._executer.start(variables, *stdio)
 
     def _reap(self, first: int) -> Ending:
         ending, flags = Ending(None), 0

@@ -14,17 +14,20 @@ from gridden_agent import channel, served
 from gridden_agent.channel import Channel, Greeting, Settings
 from gridden_agent.runner import predecessors
 from gridden_agent.runner.allocations import Haste
+from gridden_agent.runner.clients import Clients
 from gridden_agent.runner.poller import READ, WRITE, Poller
 from gridden_agent.runner.processes import NEVER, Processes
+from gridden_agent.runner.vouching import Vouching
 from gridden_core import daemon, wire
 from gridden_core.orders import (
     Challenge,
-    Input,
-    InputTaken,
+    KeyKnown,
     Kill,
     Lease,
+    Pass,
     Recall,
     Refusal,
+    Relayed,
     Retime,
     RunnerOrder,
     Signal,
@@ -63,6 +66,7 @@ class Runner:
         systemd = daemon.Systemd()
         self._processes = Processes(state, self._poller, Settings(wire.PROTOCOL, channel.BUILD))
         self._allocations = self._processes.allocations
+        self._clients, self._vouching = Clients(self._processes), Vouching(self._poller, self._processes)
         self._beacon = predecessors.announce(self._allocations.token)
         self._lock = (state / "runner.lock").stat()
         self._listener = socket.socket(socket.AF_UNIX)
@@ -162,18 +166,22 @@ class Runner:
         elif isinstance(order, Signal):
             for each in filter(None, map(processes.tasks.get, order.keys)):
                 each.signal(order.number, order.token)
-        elif isinstance(order, Input):
-            task = processes.tasks.get(order.key)
-            taken = bool(task and task.feed and task.feed.take(order.offset, order.data))
-            self._allocations.tell(InputTaken(order.ticket, taken))
+        elif isinstance(order, Relayed):
+            self._clients.serve(order)
+        elif isinstance(order, Pass):
+            processes.pmi.let_pass(order)
+        elif isinstance(order, KeyKnown):
+            self._vouching.known(order)
         elif (attempt := self._allocations.obey(order)) and isinstance(order, Kill):
             # One that was paused and has been replaced must not even save its work.
-            replaced = order.job is None and processes.tasks[attempt.key].paused
-            processes.stop(attempt, "stopped", at_once=order.now or replaced)
+            task = processes.tasks[attempt.key]
+            processes.stop(task, "stopped", at_once=order.now or (order.job is None and task.paused))
         elif isinstance(order, Retime):
             processes.look_again()
-        elif isinstance(order, Lease) and processes.tasks:
-            processes.due = 0
+        elif isinstance(order, Lease):
+            processes.due = 0 if processes.tasks else processes.due
+            processes.pmi.tell_again(only_waiting=True)
+            self._clients.master_is_there()
 
     def _greet(self) -> None:
         processes, cgroups = self._processes, self._processes.cgroups
@@ -199,6 +207,7 @@ class Runner:
         if allocations.served and allocations.served != before:
             with contextlib.suppress(OSError):  # a full disk must not keep its results from the master
                 served.save(self._state, allocations.served)
+        self._processes.pmi.tell_again(only_waiting=False)
         if challenge.token and challenge.token != allocations.token:
             predecessors.kill_runner(challenge.token)
 
@@ -221,4 +230,4 @@ class Runner:
         self._closing = True
         self._processes.recall_all()
         for task in self._processes.tasks.values():
-            self._processes.stop(task.attempt, "lost", reason)
+            self._processes.stop(task, "lost", reason)

@@ -9,24 +9,27 @@ from weakref import WeakKeyDictionary
 
 from gridden_agent import output, procfs, served
 from gridden_agent.channel import Settings
-from gridden_agent.runner import access, feed, journal, launching, owner, predecessors
+from gridden_agent.runner import access, feed, journal, launching, owner, predecessors, setting
 from gridden_agent.runner.allocations import Allocation, Allocations, Attempt
 from gridden_agent.runner.capture import Capture
 from gridden_agent.runner.cgroups import Cgroups
+from gridden_agent.runner.console import Console
 from gridden_agent.runner.launchers import Launcher, Launchers
-from gridden_agent.runner.launching import Ending
+from gridden_agent.runner.launching import Ending, Opened
+from gridden_agent.runner.pmi import Pmi
 from gridden_agent.runner.poller import Poller
-from gridden_agent.runner.setting import Setting, of_allocation, variables_of
+from gridden_agent.runner.setting import Setting
 from gridden_agent.runner.stopping import STUCK_S, patience_s
 from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, Task
-from gridden_core import daemon
+from gridden_core import daemon, limits
+from gridden_core.consoles import StartStep, Target, World
 from gridden_core.orders import MEETING_PORTS, Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
 NEVER = float("inf")
 
 _SPARE_DESCRIPTORS = 24
-_DESCRIPTORS = 5  # of a task: its launcher's two, and three pipes
+_DESCRIPTORS = 6  # of a task or a step: its launcher's two, three pipes, and PMI
 _STARTS_AT_ONCE = 32
 _LOOK_PAUSE_S = 0.00005  # for each task
 
@@ -41,12 +44,15 @@ class Processes:
             predecessors.kill_leftovers(past.old_token, past.processes)
         self.allocations = Allocations(past.token, past.results, served.load(state))
         self.tasks: dict[Key, Task] = {}
+        self.consoles: dict[Target, Console] = {}  # one with output stays until its client has that
+        self.pmi = Pmi(poller, self.allocations.tell)
         self.cgroups = Cgroups(state)
         self.taken_ports: list[int] = []
         self.busy_ports: list[int] = []
         self.due = 0.0
         self._launchers = Launchers(self.cgroups, poller)
         self._last_used: WeakKeyDictionary[Allocation, tuple[Setting, Launcher]] = WeakKeyDictionary()
+        self._steps: dict[Task, None] = {}
         self._brisk: list[Task] = []  # those that have just begun, after a brief one
         self._next: dict[Task, Task] = {}  # by the task that each is lined up behind
         self._bereft: dict[Task, float] = {}  # those whose launcher was killed, and when
@@ -55,13 +61,17 @@ class Processes:
         self._journal.flush()
         launching.adopt_orphans()
 
+    def everything(self) -> list[Task]:
+        """The tasks, and their steps."""
+        return [*self.tasks.values(), *self._steps]
+
     def start_ready(self) -> None:
         """A task waits here, rather than fails, while descriptors or the disk are short."""
         now, allocations, ports_known = time.monotonic(), self.allocations, False
         for _ in range(_STARTS_AT_ONCE):
             if (ready := allocations.next_ready(now)) is None:
                 break
-            if len(self.tasks) >= self._most_tasks:
+            if len(self.tasks) + len(self._steps) >= self._most_tasks:
                 most = self._most_tasks
                 allocations.hold_back(
                     f"its runner has open files for {most} tasks at once; raise its ulimit -n"
@@ -85,13 +95,38 @@ class Processes:
         self._line_up(now)
         self._journal.flush()
 
+    def start_step(self, task: Task, target: Target, order: StartStep) -> None:
+        """Its console tells how that went. No task may be lined up behind this one."""
+        console = self.consoles[target] = Console(self._poller)
+        most = min(limits.STEPS, self._most_tasks - len(self.tasks) - len(self._steps) + len(task.steps))
+        if len(task.steps) >= most:
+            console.finish("error", f"this task cannot have more than {most} steps at once")
+            return
+        try:
+            launcher = self._launchers.beside(task.launcher)
+        except OSError as error:
+            console.finish("error", str(error))
+            return
+        attempt, capture = setting.of_step(task.attempt, order), Capture(self._poller, "", 0, 0, 0)
+        step = Task(task.allocation, attempt, launcher, capture, task, target.step)
+        step.console = console
+        try:
+            self._hand_over(step, self._last_used[task.allocation][0], order.world, order.has_input)
+        except OSError as error:
+            console.finish("error", str(error))
+            self._give_back(launcher, reusable=False)
+        else:
+            task.steps.append(step)
+            self._steps[step] = None
+            self._watch_from_now(step)
+
     def recall_all(self) -> None:
         """Call before anything is taken out of a queue. Those that were lined up have then begun, or only wait."""
         for task in list(self._next):
             self._recall(task)
 
-    def stop(self, attempt: Attempt, result: str, message: str = "", at_once: bool = False) -> None:
-        self.tasks[attempt.key].stop(time.monotonic(), result, message, at_once)
+    def stop(self, task: Task, result: str, message: str = "", at_once: bool = False) -> None:
+        task.stop(time.monotonic(), result, message, at_once)
         self.due = 0
 
     def look_again(self) -> None:
@@ -109,7 +144,7 @@ class Processes:
     def trespassers(self) -> dict[str, int]:
         """By GPU, a job that uses it and was not given it."""
         users = [(gpu.id, pid) for gpu in self.settings.gpus for pid in gpu.pids]
-        by_launcher = {task.launcher.pid: task for task in self.tasks.values()} if users else {}
+        by_launcher = {task.launcher.pid: task for task in self.everything()} if users else {}
         return {
             id_: task.attempt.launch.job
             for id_, pid in users
@@ -118,9 +153,9 @@ class Processes:
         }
 
     def reap(self) -> None:
-        if busy := {launcher for launcher in self._launchers.reap() if launcher.on_ending}:
+        if busy := {launcher for launcher in self._launchers.reap() if launcher.on_news}:
             self.recall_all()
-            self._bereft |= {task: time.monotonic() for task in self.tasks.values() if task.launcher in busy}
+            self._bereft |= {task: time.monotonic() for task in self.everything() if task.launcher in busy}
         if self._bereft or self.cgroups.discarded:
             self.due = 0
 
@@ -128,7 +163,7 @@ class Processes:
         allocations = self.allocations
         self.due = allocations.lease_until if self.tasks and now < allocations.lease_until else NEVER
         self._finish_bereft(now)
-        for task in list(self.tasks.values()):
+        for task in self.everything():
             must_pause = allocations.must_pause(task.attempt, now)
             if (now >= task.due or must_pause != task.paused) and self._recall(task):
                 if must_pause:
@@ -165,51 +200,76 @@ class Processes:
     def _send(self, allocation: Allocation, attempt: Attempt, behind: Task | None = None) -> Task:
         """To a launcher that is idle, or to the one that runs the task which it is behind."""
         launch, told = attempt.launch, attempt.assignment
-        setting, last = self._last_used.get(allocation) or (self._setting(allocation), None)
-        most_idle = self._most_tasks - len(self.tasks) - 1
-        launcher = behind.launcher if behind else self._launchers.take(setting.kind, last, most_idle)
+        its_setting, last = self._last_used.get(allocation) or (self._setting(allocation), None)
+        most_idle = self._most_tasks - len(self.tasks) - len(self._steps) - 1
+        launcher = behind.launcher if behind else self._launchers.take(its_setting.kind, last, most_idle)
         folder, limit_bytes = f"{self._output}/{launch.folder}", self.settings.max_output_bytes
-        capture, fds = Capture(self._poller, folder, told.index, told.attempt, limit_bytes), list[int]()
-        task = Task(allocation, attempt, launcher, capture)
+        capture = Capture(self._poller, folder, told.index, told.attempt, limit_bytes)
+        task, has_input = Task(allocation, attempt, launcher, capture), launch.live_input == "coming"
+        task.console = Console(self._poller) if has_input or launch.terminal else None
         try:
-            fds.append(capture.open())
-            fds.append(capture.open())
-            if launch.stdin_data is not None:
-                fds.append(feed.stored(launch.stdin_data, self._state))
-            elif launch.live_input == "coming":
-                task.feed = feed.Feed(self._poller)
-                fds.append(task.feed.tasks_end)
-            setting.kind.account.hand_over(fds)
-            launcher.start(launch, setting, variables_of(attempt), fds, is_next=behind is not None)
+            self._hand_over(
+                task, its_setting, setting.world_of(attempt), has_input, is_next=behind is not None
+            )
         except OSError:
-            task.close()
             if not behind:
                 self._give_back(launcher, reusable=False)
             raise
-        finally:
-            for fd in fds:
-                os.close(fd)
         if launcher is not last:
-            self._last_used[allocation] = setting, launcher
+            self._last_used[allocation] = its_setting, launcher
         if launcher is not last or launcher.prints_much:
             capture.listen()
         return task
 
+    def _hand_over(
+        self, task: Task, its_setting: Setting, world: World | None, has_input: bool, is_next: bool = False
+    ) -> None:
+        """To its launcher, with its descriptors."""
+        attempt, launch, console, fds = task.attempt, task.attempt.launch, task.console, list[int]()
+        try:
+            if console and launch.terminal:
+                fds += [console.open_terminal(launch.terminal)] * 2
+            else:
+                open_output = console.open_output if console and task.parent else task.capture.open
+                fds.append(open_output())
+                fds.append(open_output())
+                if launch.stdin_data is not None:
+                    fds.append(feed.stored(launch.stdin_data, self._state))
+                elif console and has_input:
+                    fds.append(console.open_input())
+            its_setting.kind.account.hand_over(fds)
+            if world:
+                task.rank, fd = self.pmi.open(launch.job, attempt.key, world)
+                fds.append(fd)
+            task.launcher.start(launch, its_setting, setting.variables_of(attempt, world), fds, is_next)
+        except OSError:
+            self._close(task)
+            raise
+        finally:
+            for fd in set(fds):
+                os.close(fd)
+
     def _begin(self, task: Task) -> None:
         self.allocations.begin(task.allocation, time.time())
         self.tasks[task.attempt.key] = task
-        task.begin(time.monotonic())
-        task.launcher.on_ending = partial(self._heard, task)
-        self.due = min(self.due, task.due)
+        if task.console:
+            self.consoles[task.target] = task.console
+        self._watch_from_now(task)
         if task.allocation.is_brisk:
             self._brisk.append(task)
+
+    def _watch_from_now(self, task: Task) -> None:
+        task.begin(time.monotonic())
+        task.launcher.on_news = partial(self._heard, task)
+        self.due = min(self.due, task.due)
 
     def _line_up(self, now: float) -> None:
         """A launcher of brief tasks is sent the next one ahead, so that it need not wait for the runner."""
         brisk, self._brisk = self._brisk, []
         for task in brisk if len(self.tasks) < self._most_tasks // 2 else ():
             allocation = task.allocation
-            if allocation.queue and allocation.running is task.attempt and task.launcher.takes_next:
+            is_alone = allocation.running is task.attempt and not task.steps
+            if allocation.queue and is_alone and task.launcher.takes_next:
                 attempt = allocation.queue[0]
                 may_start = not self.allocations.must_pause(attempt, now + FIRST_LOOK_S)
                 if may_start and self._journal.flush(journal.Began(attempt.key)):
@@ -222,15 +282,19 @@ class Processes:
         """The one that is lined up behind it. Returns whether this task still runs; if not, that one has begun."""
         if task in self._next:
             if task.launcher.recall():
-                self._next.pop(task).close()
+                self._close(self._next.pop(task))
             else:
                 task.launcher.hear()
-        return task.attempt.key in self.tasks
+        return task.attempt.key in self.tasks and (not task.parent or task in self._steps)
 
     def _setting(self, allocation: Allocation) -> Setting:
-        return of_allocation(allocation, self.settings, self.cgroups, self.allocations.token)
+        return setting.of_allocation(allocation, self.settings, self.cgroups, self.allocations.token)
 
-    def _heard(self, task: Task, ending: Ending) -> None:
+    def _heard(self, task: Task, ending: Opened | Ending) -> None:
+        if ending.extents:
+            task.capture.point_to(ending.extents)
+        if isinstance(ending, Opened):
+            return
         task.ending = ending
         if ending.others_left:
             task.linger(time.monotonic())
@@ -250,7 +314,7 @@ class Processes:
             task.launcher.dismiss()
             self._launchers.kill_strays()
             self._finish(task, now, reusable=False)
-        elif now - task.began >= SLOW_S:
+        elif now - task.began >= SLOW_S and not task.parent:
             self.allocations.found_slow(task.allocation)
 
     def _finish_bereft(self, now: float) -> None:
@@ -259,20 +323,44 @@ class Processes:
         for task, since in list(self._bereft.items()):
             if strays and now < since + patience_s(strays):
                 self.due = min(self.due, now + CLOSE_LOOK_S)
-            else:
+            elif task in self._bereft:  # or its last step has just finished it
                 self._finish(task, now, reusable=False)
 
     def _finish(self, task: Task, now: float, reusable: bool) -> None:
-        del self.tasks[task.attempt.key]
         self._bereft.pop(task, None)
+        if task.steps:  # the last of them finishes it
+            task.is_over, self.due = True, 0
+            task.stop(now, message="its task has ended")
+            return
         result, launcher = task.result(now), task.launcher
-        task.close()
+        if task.console and task.console.has_output:
+            task.console.finish(result.result, result.message)
+        elif task.console:
+            self.consoles.pop(task.target, None)
+        self._close(task)
+        if task.parent:
+            self._finish_step(task, task.parent, result, now)
+            return
+        del self.tasks[task.attempt.key]
         launcher.prints_much |= result.output is not None and result.output.offset is None
         self._end(task.allocation, result)
         if following := self._next.pop(task, None):
             self._begin(following)
         else:
             self._give_back(launcher, reusable and result.result != "oom")
+
+    def _finish_step(self, step: Task, task: Task, result: Result, now: float) -> None:
+        del self._steps[step]
+        task.steps.remove(step)
+        task.steps_cpu_seconds += result.cpu_seconds or 0
+        self._give_back(step.launcher, reusable=False)
+        if task.is_over and not task.steps:
+            self._finish(task, now, reusable=False)
+
+    def _close(self, task: Task) -> None:
+        task.close()
+        if task.rank:
+            self.pmi.close(task.rank)
 
     def _give_back(self, launcher: Launcher, reusable: bool) -> None:
         self._launchers.give_back(launcher, time.monotonic(), reusable)
@@ -285,7 +373,7 @@ class Processes:
     def _entries(self) -> Iterator[journal.Entry]:
         yield journal.Header(journal.FORMAT, self._boot, self.allocations.token)
         yield from self.allocations.results.values()
-        for task in [*self.tasks.values(), *self._next.values()]:
+        for task in [*self.everything(), *self._next.values()]:
             yield journal.Began(task.attempt.key)
             yield journal.Seen(
                 [*((pid, stat.start) for pid, stat in task.seen.items()), task.launcher.identity]

@@ -2,10 +2,13 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gridden_agent.channel import Settings
 from gridden_agent.runner import access, owner, predecessors
 from gridden_agent.runner.allocations import Allocation, Attempt
 from gridden_agent.runner.cgroups import Cgroups, Confinement
+from gridden_core.consoles import StartStep, World
 from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads, unpack_env
 
 
@@ -42,7 +45,7 @@ def of_allocation(allocation: Allocation, settings: Settings, cgroups: Cgroups, 
     )
 
 
-def variables_of(attempt: Attempt) -> dict[bytes, bytes]:
+def variables_of(attempt: Attempt, world: World | None) -> dict[bytes, bytes]:
     job, told = attempt.launch.job, attempt.assignment
     own = {
         b"GRIDDEN_JOBID": b"J.%d" % job,
@@ -50,4 +53,27 @@ def variables_of(attempt: Attempt) -> dict[bytes, bytes]:
         b"GRIDDEN_INDEX": b"%d" % told.index,
         b"GRIDDEN_ATTEMPT": b"%d" % told.attempt,
     }
+    if world:
+        own |= {b"PMI_RANK": b"%d" % world.rank, b"PMI_SIZE": b"%d" % world.size}
     return unpack_env(told.variables) | own if told.variables else own
+
+
+def world_of(attempt: Attempt) -> World | None:
+    """The tasks of a gang make a new one with each attempt."""
+    told, size = attempt.assignment, attempt.launch.ranks
+    return World(str(told.attempt), told.index - 1, size) if size else None
+
+
+def of_step(task: Attempt, step: StartStep) -> Attempt:
+    """It has its task's environment and limits, and none of its input, output and time limit."""
+    launch = replace(
+        task.launch,
+        argv=step.argv,
+        shell=step.shell,
+        cwd=step.cwd or task.launch.cwd,
+        terminal=step.terminal,
+        ranks=step.world.size if step.world else 0,
+        **dict.fromkeys(("stdin", "stdin_data", "live_input", "output", "error", "time_limit_s", "warn")),
+    )
+    variables = task.assignment.variables + b"\0" + step.variables
+    return Attempt(task.key, launch, replace(task.assignment, variables=variables))

@@ -4,6 +4,7 @@ import os
 import time
 from functools import lru_cache
 
+from gridden_agent.output import is_in_proc
 from gridden_agent.runner.owner import Account, CannotStart, show
 from gridden_core.jobs import unpack_env
 from gridden_core.orders import Launch
@@ -55,8 +56,7 @@ def open_input(launch: Launch) -> int | None:
         fd = os.open(launch.stdin, os.O_RDONLY | os.O_NOCTTY)
     except OSError as error:
         raise CannotStart(f"cannot read {show(launch.stdin)}: {error.strerror}") from None
-    # A process may always read some of its own corner of /proc, and a launcher's tells of the runner's memory.
-    if os.fstat(fd).st_dev == os.stat("/proc/self").st_dev:
+    if is_in_proc(fd):
         os.close(fd)
         raise CannotStart(f"cannot read {show(launch.stdin)}: Permission denied")
     return fd

@@ -1,18 +1,23 @@
-"""One running task: its processes, its limits and how it ended."""
+"""One running task, or one step of it: its processes, its limits and how it ended.
+
+A step shares its task's memory and time, is paused and stopped with it, and ends before it does.
+"""
 
 import os
 from collections import deque
-from signal import SIGCONT, SIGKILL, SIGSTOP
+from signal import SIGCONT, SIGHUP, SIGKILL, SIGSTOP
 
 from gridden_agent import procfs
 from gridden_agent.procfs import Stat
 from gridden_agent.runner import signalling
 from gridden_agent.runner.allocations import Allocation, Attempt
 from gridden_agent.runner.capture import Capture
-from gridden_agent.runner.feed import Feed
+from gridden_agent.runner.console import Console
 from gridden_agent.runner.launchers import Launcher
 from gridden_agent.runner.launching import Ending
-from gridden_agent.runner.stopping import Stopping, patience_s, send, send_to_groups
+from gridden_agent.runner.pmi import Rank
+from gridden_agent.runner.stopping import Stopping, is_shell, patience_s, send, send_to_groups
+from gridden_core.consoles import Target
 from gridden_core.orders import Result
 from gridden_core.units import format_time
 
@@ -28,11 +33,17 @@ class Task:
         attempt: Attempt,
         launcher: Launcher,
         capture: Capture,
+        parent: "Task | None" = None,
+        step: str = "",
     ) -> None:
         self.allocation, self.attempt, self.launcher = allocation, attempt, launcher
-        self.capture = capture
-        self.feed: Feed | None = None
-        self._polled = bool(allocation.mem_mib) and not launcher.cgroup.limits_memory
+        self.capture, self.parent, self._step = capture, parent, step
+        self.console: Console | None = None
+        self.rank: Rank | None = None
+        self.steps: list[Task] = []
+        self.steps_cpu_seconds = 0.0
+        self.is_over = False  # nothing of it is left but steps
+        self._polled = bool(allocation.mem_mib) and not (launcher.cgroup.limits_memory or parent)
         self.began = self.due = 0.0
         self.ending: Ending | None = None  # once its first process has ended
         self.seen: dict[int, Stat] = {}  # its processes at the last look
@@ -46,6 +57,11 @@ class Task:
         self._peak_mib = self._weighed_mib = 0.0
         self._warned_of: float | None = None  # the time limit that it has had its signal for
         self._signals: deque[str] = deque(maxlen=16)  # the tokens of the latest
+
+    @property
+    def target(self) -> Target:
+        told = self.attempt.assignment
+        return Target(self.attempt.launch.job, told.index, told.attempt, self._step)
 
     def begin(self, now: float) -> None:
         self.began, self.due = now, now + (CLOSE_LOOK_S if self._polled else FIRST_LOOK_S)
@@ -64,12 +80,14 @@ class Task:
                 send(self.launcher.processes(), SIGCONT)
         if at_once:
             self._stopping.kill_at = min(self._stopping.kill_at, now)
+        for step in self.steps:
+            step.stop(now, "stopped", message or "its task was stopped", at_once)
         self.due = now
 
     def signal(self, number: int, token: str) -> None:
         if token not in self._signals:
             self._signals.append(token)
-            signalling.deliver(self.launcher.processes(), number)
+            self._deliver(number)
 
     @property
     def paused(self) -> bool:
@@ -88,7 +106,8 @@ class Task:
         launch, age = self.attempt.launch, now - self.began
         self.launcher.signal(SIGCONT)  # its owner may have stopped it
         self.seen = {pid: stat for pid in self.launcher.processes() if (stat := procfs.stat(pid))}
-        self._measure(now)
+        if not self.parent:
+            self._measure(now)
         self.due = now + (min(max(age / 20, CLOSE_LOOK_S), 0.5) if self._polled else min(age, 2))
         if launch.time_limit_s is not None and self._stopping is None and not self.paused:
             deadline = self.began + self._paused_s + launch.time_limit_s
@@ -98,7 +117,7 @@ class Task:
                     self.due = min(self.due, warn_at)
                 else:
                     self._warned_of = launch.time_limit_s
-                    signalling.deliver(self.launcher.processes(), launch.warn.signal)
+                    self._deliver(launch.warn.signal)
             if now >= deadline:
                 self.stop(now, "timeout", f"it reached its time limit of {format_time(launch.time_limit_s)}")
         if self._linger_until and self._stopping is None:
@@ -112,6 +131,8 @@ class Task:
             self.due = now + CLOSE_LOOK_S
             if now < stopping.kill_at:
                 stopping.warn(now, self.launcher.pid, self.seen)
+                if launch.terminal:  # a shell at its prompt ignores SIGTERM
+                    send([pid for pid in self.seen if is_shell(pid) and not procfs.children(pid)], SIGHUP)
             else:
                 send_to_groups(self.seen, SIGKILL)
             has_work = now < stopping.kill_at and self._running()
@@ -119,7 +140,7 @@ class Task:
 
     def is_stuck(self, now: float) -> bool:
         """It is being stopped and does not end, as on a hung file system."""
-        since = self._unheeded_since
+        since = None if self.is_over else self._unheeded_since
         return since is not None and now > since + patience_s(self.seen.values())
 
     def result(self, now: float) -> Result:
@@ -141,7 +162,7 @@ class Task:
             message,
             started,
             duration_s,
-            ending.cpu_seconds if ending else None,
+            ending.cpu_seconds + self.steps_cpu_seconds if ending else None,
             peak or None,
             span,
             None if result == "exit:0" else self.capture.last_lines(),
@@ -152,8 +173,13 @@ class Task:
 
     def close(self) -> None:
         self.capture.close()
-        if self.feed:
-            self.feed.close()
+        if self.console:
+            self.console.close()
+
+    def _deliver(self, number: int) -> None:
+        """To its steps too, but not to a person's terminal."""
+        reached = [self, *(step for step in self.steps if not step.attempt.launch.terminal)]
+        signalling.deliver([pid for it in reached for pid in it.launcher.processes()], number)
 
     def _running(self) -> list[int]:
         """Its processes; none while the first is still being started, and shows the launcher's memory."""
@@ -161,7 +187,7 @@ class Task:
         return list(self.seen) if has_started else []
 
     def _measure(self, now: float) -> None:
-        pids = self._running()
+        pids = [pid for it in (self, *self.steps) for pid in it._running()]
         used = sum(procfs.resident_mib(pid)[0] for pid in pids)
         limit = self.allocation.mem_mib if self._polled else 0
         # The quick sum counts shared pages many times, so the slow one decides whenever it matters.
@@ -170,7 +196,7 @@ class Task:
             self._peak_mib = max(self._peak_mib, used, *map(procfs.peak_mib, pids))
             if limit and used > limit:
                 self._out_of_memory(used)
-                self.stop(now, at_once=True)
+                self.stop(now, message="its task ran out of memory", at_once=True)
         elif len(pids) == 1:
             self._peak_mib = max(self._peak_mib, procfs.peak_mib(pids[0]))
 

@@ -16,6 +16,7 @@ from gridden_core.errors import GriddenError, hint
 _SECTIONS = {
     "Jobs": {
         "submit": "submit run",
+        "steps": "exec",
         "jobs": "wait jobs job tasks logs why",
         "control": "stop hold release signal requeue retry renice update delete",
         "grid": "grid",

@@ -53,6 +53,15 @@ _EACH_TASK = [
         metavar="FILE",
         help="Opened on the task's machine; - is your own.",
     ),
+    _option(
+        "-o",
+        "--output",
+        metavar="PATTERN",
+        help="Write to this file, like logs/{job}-{index}.out; also {name} and {attempt}.",
+    ),
+    _option(
+        "-e", "--error", metavar="PATTERN", help="Likewise for standard error.  [default: with --output]"
+    ),
 ]
 _WHOLE_JOB = [
     _option(
@@ -115,13 +124,13 @@ def collect(given: dict[str, Any]) -> Options:
         }
     except (ValueError, BadInput):
         raise BadInput("--resource takes NAME=AMOUNT, like LICENCE=1") from None
-    options["env"] = dict(map(_variable, given["env"]))
+    options["env"] = dict(map(variable, given["env"]))
     for key in given.keys() & {"after", "after_any", "after_failure", "after_each"}:
         options[key] = [job for jobs in given[key] for job in jobs.split(",")]
     return cast(Options, options)
 
 
-def _variable(text: str) -> tuple[str, str]:
+def variable(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals and name not in os.environ:
         raise BadInput(f"--env {name} has no value, and you have no such variable; write {name}=VALUE")

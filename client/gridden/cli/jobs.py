@@ -150,6 +150,8 @@ def _describe(handle: Job, json: bool) -> None:
         "owner": f"{info.owner}, in group {info.group}, at nice {info.nice}",
         "command": info.command,
         "directory": info.cwd,
+        "output": info.output,
+        "errors": info.error,
         "each task": describe(info.resources),
         "cards": (info.gpu_model or info.gpu_mem_mb)
         and CardFilter(info.gpu_model, info.gpu_mem_mb or 0).words(),

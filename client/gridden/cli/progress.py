@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Literal
 
@@ -13,7 +13,8 @@ from gridden_core.errors import GriddenError
 from gridden_core.jobs import ENDED
 
 _EVERY_S = 0.25
-_EXPLAIN_AFTER = 8  # looks at a job that has not started
+_AT_REST_S = 2.0  # when all its tasks have started
+_EXPLAIN_AFTER_S = 2.0
 
 
 def interrupt_on(*numbers: int) -> None:
@@ -69,6 +70,8 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
         from gridden.cli.bars import tqdm
 
         bar.start()
+        if not job.warning:
+            explain_a_wait(job, lambda text: tqdm.write(show.safe(text), sys.stderr))
     for stream, data in job.stream(streams=streams, follow=True) if streams else ():
         file = sys.stdout if stream == "out" else sys.stderr
         with tqdm.external_write_mode(file) if bar else aside:
@@ -79,18 +82,31 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
         bar.join()
 
 
+def explain_a_wait(job: Job, say: Callable[[str], None] = show.say) -> None:
+    """At once if it has a warning, and otherwise when it has waited for a while."""
+    if job.warning:
+        say(job.warning)
+    else:
+        threading.Thread(target=_tell_why, args=(job, say), daemon=True).start()
+
+
+def _tell_why(job: Job, say: Callable[[str], None]) -> None:
+    with suppress(GriddenError):
+        if (info := job.info(_EXPLAIN_AFTER_S)).state not in ENDED and not info.started:
+            say(f"{job.id} waits: {job.why().lines[0]}")
+
+
 def _draw(job: Job) -> None:
     from gridden.cli.bars import tqdm
 
     with suppress(GriddenError):
-        info, looks = job.info(_EVERY_S), 0
-        total = sum(info.counts.values())
-        with tqdm(total=total, desc=job.id, unit="task", leave=False, disable=total == 1) as bar:
+        info = job.info(_EVERY_S)
+        if (total := sum(info.counts.values())) == 1:
+            return
+        with tqdm(total=total, desc=job.id, unit="task", leave=False) as bar:
             while info.state not in ENDED:
                 bar.set_postfix_str(
                     f"{info.counts['running']} running, {info.counts['failed']} failed", False
                 )
                 bar.update(sum(info.counts[state] for state in ENDED) - bar.n)
-                if (looks := looks + 1) == _EXPLAIN_AFTER and not info.started and not job.warning:
-                    tqdm.write(show.safe(f"{job.id} waits: {job.why().lines[0]}"), sys.stderr)
-                info = job.info(_EVERY_S)
+                info = job.info(_EVERY_S if info.counts["waiting"] else _AT_REST_S)

@@ -11,11 +11,10 @@ from gridden.cli import job_options, show
 from gridden.cli.piping import Piping
 from gridden.job import Job
 from gridden.options import job_spec
+from gridden.results import exit_code
 from gridden.throwaway import local_cluster
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import JobSpec
-
-_EXIT_CODES = {"timeout": 124, "oom": 128 + signal.SIGKILL, "stopped": 128 + signal.SIGTERM}
 
 
 @show.command(allow_interspersed_args=False)
@@ -38,23 +37,30 @@ def submit(command: tuple[str, ...], **given: Any) -> None:
 
 @show.command(allow_interspersed_args=False)
 @click.option("--local", is_flag=True, help="On a throw-away cluster on this host.")
+@click.option("--pty", is_flag=True, help="On a terminal. With no COMMAND, run your shell.")
 @job_options.for_job
-def run(command: tuple[str, ...], local: bool, **given: Any) -> int:
+def run(command: tuple[str, ...], local: bool, pty: bool, **given: Any) -> int:
     """Submit a job, show its output, and wait. Ctrl-C, SIGTERM or SIGHUP stops it.
 
     One task gives its own exit code (128+N for a signal, 124 for the time limit). Several give 0 if all
     succeeded, and else 1. What is piped to this command is the standard input of each task.
 
     \b
-    Example:
+    Examples:
       gridden run --local --array 1-4 --shell 'echo task $GRIDDEN_INDEX'
+      gridden run --gpus 1 --pty -- bash
     """
     from gridden.cli import progress
 
+    if pty:
+        from gridden.cli import terminal
+
+        given["pty"] = terminal.window()
+        command = command or (() if given["shell"] or given["file"] else terminal.own_shell())
     asks_for_input = given["stdin"] == "-" and given["each_line"] != "-"
     is_piped = not (given["stdin"] or given["each_line"] == "-" or os.isatty(0))
     spec = job_spec(command, **job_options.collect(given | {"stdin": None} if asks_for_input else given))
-    piping = _pipe_input(spec) if asks_for_input or is_piped else None
+    piping = _pipe_input(spec) if (asks_for_input or is_piped) and not pty else None
     progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
     with local_cluster() if local else show.client() as client, ExitStack() as stack:
         with progress.uninterrupted():  # or the job would run on, and nobody would know its id
@@ -63,8 +69,14 @@ def run(command: tuple[str, ...], local: bool, **given: Any) -> int:
         if local and job.obstacle:
             raise GriddenError(f"{job.id} cannot run on this host: {job.obstacle}")
         if piping:
-            piping.start(job)
-        progress.watch(job, ("out", "err"))
+            piping.send_to_job(job)
+        if pty:
+            progress.explain_a_wait(job)
+            ours = terminal.Terminal()
+            for console in job.consoles():
+                ours.join(console.attach())
+        else:
+            progress.watch(job, ("out", "err"))
         return _exit_code(job, explain=local)
 
 
@@ -91,10 +103,7 @@ def _exit_code(job: Job, explain: bool) -> int:
             show.say(f"{job.id}: {show.counts(info.counts)}{first}{advice}")
         return int(info.state != "success")
     (task,) = job.tasks()
-    kind, _, number = (task.result or "").partition(":")
-    if kind != "exit" or task.message or task.attempt > 1:
+    if not (task.result or "").startswith("exit") or task.message or task.attempt > 1:
         attempt = f"attempt {task.attempt}" if task.attempt > 1 else ""
         show.say(": ".join(filter(None, (job.id, attempt, task.result, task.message or info.reason))))
-    if kind in ("exit", "signal"):
-        return int(number) + (128 if kind == "signal" else 0)
-    return _EXIT_CODES.get(kind, GriddenError.exit_code)
+    return exit_code(task.result or "")

@@ -64,14 +64,14 @@ def release(context: Context, caller: Caller, request: ask.ReleaseJobs) -> Relea
     return released
 
 
-@handles(writes=True)
+@handles(writes=True, tasks=True)
 def signal(context: Context, caller: Caller, request: ask.SignalTasks) -> int:
     check_signal(request.signal)
     _live_job(context, caller, request)
     return int(context.cluster.apply(events.Signalled(request, caller.name)))
 
 
-@handles(writes=True)
+@handles(writes=True, tasks=True)
 def requeue(context: Context, caller: Caller, request: ask.Requeue) -> int:
     if _live_job(context, caller, request).facts.kind == "task":
         request.tasks = None

@@ -14,8 +14,9 @@ import msgspec
 
 from gridden_core import wire
 from gridden_core.errors import BadInput, Denied, GriddenError
+from gridden_core.jobs import job_id
 from gridden_core.requests import GetStatus, Request
-from gridden_master.api.context import ENDPOINTS, Caller, Context, Steps
+from gridden_master.api.context import ENDPOINTS, Caller, Context, Steps, Until
 from gridden_master.cluster import OutOfStep
 from gridden_master.store import Damaged, Unwritable
 
@@ -29,6 +30,7 @@ class _Call:
     caller: Caller | None  # None for the master's own chores
     steps: Steps[object]
     awaited: set[object] = field(default_factory=set)
+    any_one: bool = False
     due: float = 0
 
 
@@ -36,6 +38,7 @@ class Dispatcher:
     def __init__(self, context: Context, slice_s: float = SLICE_S) -> None:
         self._context, self._slice_s = context, slice_s
         self.replies: list[tuple[bytes, int, bytes]] = []  # route, serial, message
+        self.prompt_replies: list[tuple[bytes, int, bytes]] = []  # those that wait for no commit
         self._paused: deque[_Call] = deque()
         self._sleepers: dict[object, set[_Call]] = {}  # by what they wait for
         self._alarms: list[tuple[float, int, _Call]] = []
@@ -45,7 +48,7 @@ class Dispatcher:
     @property
     def due(self) -> float:
         """When there is something to do, even if nothing comes."""
-        if self._paused or self._context.happened:
+        if self._paused or self._context.happened or (self._sleepers and self._context.cluster.pending.moved):
             return 0
         return self._alarms[0][0] if self._alarms else float("inf")
 
@@ -62,12 +65,11 @@ class Dispatcher:
         context, self._batch_ends = self._context, None
         if self._paused:
             self._advance(self._paused.popleft())
-        ended, context.cluster.pending.ended = context.cluster.pending.ended, []
-        happened, context.happened = context.happened, []
-        for what, value in [*((job.number, None) for job in ended), *happened]:
+        for what, value in self._take_news():
             for call in self._sleepers.pop(what, ()):
                 call.awaited.discard(what)
-                if not call.awaited:
+                if call.any_one or not call.awaited:
+                    self._wake(call)
                     self._advance(call, value)
         while self._alarms and self._alarms[0][0] <= context.state.now:
             due, _, call = heapq.heappop(self._alarms)
@@ -85,6 +87,13 @@ class Dispatcher:
             call.steps.close()
             self._fail(call, failure)
 
+    def _take_news(self) -> list[tuple[object, object]]:
+        context, pending = self._context, self._context.cluster.pending
+        moved = {(task.job.number, task.index): None for task in pending.moved} if self._sleepers else {}
+        news = [*(job.number for job in pending.ended), *moved, *{(job, None): None for job, _ in moved}]
+        happened, context.happened, pending.ended, pending.moved = context.happened, [], [], []
+        return [*happened, *((what, None) for what in news if what in self._sleepers)]
+
     def _handle(self, caller: Caller, body: msgspec.Raw) -> Steps[object]:
         try:
             request = _decoder()(body)
@@ -93,10 +102,15 @@ class Dispatcher:
         endpoint = ENDPOINTS[type(request)]
         if caller.key.role == "agent" and not isinstance(request, GetStatus):
             raise Denied(f"the key of {caller.name} is an agent's, and speaks only for its machine")
+        if caller.job is not None and not (endpoint.tasks and getattr(request, "job", None) == caller.job):
+            raise Denied(
+                f"without credentials, a task can only exec in, signal and requeue its own job, {job_id(caller.job)}"
+            )
         if endpoint.admin and caller.key.role != "admin":
             raise Denied(f"only an admin may do this, and {caller.name} is a user")
         if endpoint.writes and self._context.trouble:
             raise GriddenError(self._context.trouble)
+        caller.is_prompt = endpoint.prompt
         reply = endpoint.handler(self._context, caller, request)
         return (yield from reply) if isinstance(reply, Generator) else reply
 
@@ -110,7 +124,8 @@ class Dispatcher:
                 until = next(call.steps)
         except StopIteration as done:
             if caller := call.caller:
-                self.replies.append((caller.route, caller.serial, wire.wrap(0, caller.serial, done.value)))
+                replies = self.prompt_replies if caller.is_prompt else self.replies
+                replies.append((caller.route, caller.serial, wire.wrap(0, caller.serial, done.value)))
         except (OutOfStep, Unwritable):
             self._paused.append(call)  # for `fail_all`, which gives the reason
             raise
@@ -127,11 +142,12 @@ class Dispatcher:
             if until is None:
                 self._paused.append(call)
             else:
-                self._sleep(call, until.awaited, until.timeout_s)
+                self._sleep(call, until)
 
-    def _sleep(self, call: _Call, awaited: set[object], timeout_s: float) -> None:
-        call.awaited, call.due = awaited, self._context.state.now + timeout_s
-        for what in awaited:
+    def _sleep(self, call: _Call, until: Until) -> None:
+        call.awaited, call.any_one = until.awaited, until.any_one
+        call.due = self._context.state.now + until.timeout_s
+        for what in call.awaited:
             self._sleepers.setdefault(what, set()).add(call)
         heapq.heappush(self._alarms, (call.due, next(self._order), call))
 

@@ -116,7 +116,7 @@ def _intent(state: State, spec: JobSpec) -> dict[str, object]:
         spec.retries,
         spec.grace_s,
         (spec.after, spec.after_any, spec.after_failure, spec.after_each),
-        (spec.warn, spec.requeues, spec.notify, spec.notify_on),
+        (spec.warn, spec.requeues, spec.notify, spec.notify_on, spec.output, spec.error),
     )
     return {
         "another command": [part.argv for part in parts],

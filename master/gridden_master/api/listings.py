@@ -84,6 +84,11 @@ def list_tasks(context: Context, caller: Caller, request: ask.ListTasks) -> Step
     )
     (job,) = context.cluster.find(request.job)
     store, start, limit = context.store, bounded(request.start), page_size(request.limit)
+    if request.unless and isinstance(job, Job):
+        first = [views.task_info(job.number, it, False) for it in views.tasks(store, job, start, 1, None)]
+        if [(it.state, it.attempt) for it in first] == [request.unless]:
+            yield Until({job.number, (job.number, start)}, ask.PARKED_S, any_one=True)
+            (job,) = context.cluster.find(request.job)
     if request.retried:
         found = views.retried_tasks(store, job, start, limit)
     else:

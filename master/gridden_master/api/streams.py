@@ -6,33 +6,46 @@ from functools import partial
 
 from gridden_core import limits
 from gridden_core import requests as ask
-from gridden_core.errors import GriddenError, Unreachable
+from gridden_core.consoles import Give, Reply, StartStep, Take
+from gridden_core.errors import Denied, GriddenError, Unreachable
 from gridden_core.indexes import LARGEST
-from gridden_core.jobs import job_of_folder, require
-from gridden_core.orders import SILENCE_S, Answer, Chunks, Export, Exported, Input, InputTaken, Order, Read
-from gridden_core.requests import Chunk
+from gridden_core.jobs import job_id, job_of_folder, require
+from gridden_core.orders import SILENCE_S, Answer, Chunks, Export, Exported, Order, Read, Relayed, Replied
+from gridden_core.records import Place
+from gridden_core.requests import PARKED_S, Chunk
 from gridden_master.api.context import Caller, Context, Steps, Until, handles
 from gridden_master.api.jobs import own_job
-from gridden_master.model import events
-from gridden_master.model.state import Job, Machine
+from gridden_master.model import control
+from gridden_master.model.state import Attempt, Job, Machine, State
 
 EXPORT_S = 2.0  # of work in one request
+_ANSWER_S = SILENCE_S / 2
 
 
-@handles()
+@handles(prompt=True)
 def read_output(context: Context, caller: Caller, request: ask.ReadOutput) -> Steps[list[Chunk]]:
-    folder, saved = own_job(context, caller, request.job).facts.folder, context.store.saved_output
+    facts, saved = own_job(context, caller, request.job).facts, context.store.saved_output
     if not (pieces := request.pieces):
         return []
     require(
-        len(pieces) <= 2 * limits.PAGE_ROWS
+        len(pieces) <= (2 if request.follow else 2 * limits.PAGE_ROWS)
         and all(0 <= piece.offset < LARGEST and piece.length >= 0 for piece in pieces)
         and sum(piece.length for piece in pieces) <= limits.OUTPUT_CHUNK_BYTES,
         "too much output in one message",
     )
+    read = partial(
+        Read, folder=facts.folder, pieces=pieces, owner=facts.owner if facts.output or facts.error else ""
+    )
     machine, answer = context.state.machines.get(request.machine), None
+    if request.follow and machine and (file := pieces[0].file):
+        if live_attempt(context.state, request.job, *file[:2]):
+            moves = (request.job, file[0])
+            answer = yield from _await_machine(
+                context, machine, partial(read, wait_s=PARKED_S - _ANSWER_S), moves
+            )
+        return answer.chunks if isinstance(answer, Chunks) else [Chunk(b"", None)] * len(pieces)
     if machine:
-        answer = yield from _ask_machine(context, machine, lambda ticket: Read(ticket, folder, pieces))
+        answer = yield from _ask_machine(context, machine, read)
     if isinstance(answer, Chunks) and any(chunk.file_bytes is not None for chunk in answer.chunks):
         return answer.chunks
     if isinstance(answer, Chunks) or saved.has(request.job, request.machine):
@@ -44,20 +57,53 @@ def read_output(context: Context, caller: Caller, request: ask.ReadOutput) -> St
     )
 
 
-@handles()
-def send_input(context: Context, caller: Caller, request: ask.SendInput) -> Steps[bool]:
+@handles(tasks=True)
+def list_running(context: Context, caller: Caller, request: ask.ListRunning) -> Steps[list[Place] | None]:
     job = own_job(context, caller, request.job)
-    require(job.facts.owner == caller.name, "only its owner can send a task its input")
-    require(len(request.data) <= limits.INPUT_CHUNK_BYTES and 0 <= request.offset < LARGEST, "too much input")
-    task = job.tasks.get(request.index) if isinstance(job, Job) else None
-    if not (task and (attempt := task.attempt) and attempt.number == request.attempt):
-        return False
-    answer = yield from _ask_machine(
-        context,
-        attempt.allocation.machine,
-        lambda ticket: Input(ticket, attempt.key, request.offset, request.data),
+    if isinstance(job, Job) and request.wait_s > 0 and _places(job) == request.known:
+        yield Until({job.number, (job.number, None)}, min(request.wait_s, PARKED_S), any_one=True)
+    return _places(live) if (live := context.state.jobs.get(request.job)) else None
+
+
+def _places(job: Job) -> list[Place]:
+    return sorted(Place(it.task.index, it.number, it.allocation.machine.name) for it in control.running(job))
+
+
+@handles(tasks=True, prompt=True)
+def relay(context: Context, caller: Caller, request: ask.Relay) -> Steps[Reply]:
+    """Not for admins, since what is typed at a terminal may be a password."""
+    target, call = request.target, request.call
+    (job,) = context.cluster.find(target.job)
+    if job.facts.owner != caller.name:
+        raise Denied(f"{job_id(target.job)} belongs to {job.facts.owner}; nobody else may enter it")
+    if caller.job is not None and not target.step:
+        raise Denied("without credentials, a task can drive steps, but not its job's own input or terminal")
+    require(
+        len(target.step) < 100 and (target.step or not isinstance(call, StartStep)), "a bad name for a step"
     )
-    return isinstance(answer, InputTaken) and answer.taken
+    call.check()
+    machine = context.state.machines.get(request.machine)
+    if machine is None or machine.lost:
+        return Reply("gone")
+    if machine.record.description.upgrading:
+        raise GriddenError(
+            f"the tasks of {machine.name} were started by an earlier release, and cannot be entered"
+        )
+    order = partial(Relayed, target=target, call=call)
+    ask_it = _await_machine if isinstance(call, Take | Give) else _ask_machine
+    answer = yield from ask_it(context, machine, order)
+    if not isinstance(answer, Replied):
+        return Reply("later")
+    if answer.reply.state == "absent":  # it has ended, or has yet to begin
+        return Reply(
+            "later" if live_attempt(context.state, target.job, target.index, target.attempt) else "gone"
+        )
+    return answer.reply
+
+
+def live_attempt(state: State, job: int, index: int, number: int) -> Attempt | None:
+    task = state.jobs[job].tasks.get(index) if job in state.jobs else None
+    return task.attempt if task and task.attempt and task.attempt.number == number else None
 
 
 def save_output(context: Context, machine: Machine) -> Steps[bool]:
@@ -93,7 +139,16 @@ def _ask_machine(context: Context, machine: Machine, order: Callable[[int], Orde
     """`order` gets the ticket that the answer will have. None if the machine does not answer."""
     if not machine.session or context.state.machines.get(machine.name) is not machine:
         return None
-    ticket = next(context.tickets)
-    context.cluster.apply(events.PassedOn(machine.name, order(ticket)))
-    answer: Answer | None = yield Until({(machine.name, ticket)}, SILENCE_S / 2)
+    context.tell(machine, order(ticket := next(context.tickets)))
+    answer: Answer | None = yield Until({(machine.name, ticket)}, _ANSWER_S)
+    return answer
+
+
+def _await_machine(
+    context: Context, machine: Machine, order: Callable[[int], Order], *other_news: object
+) -> Steps[Answer | None]:
+    """For an answer that comes only when there is something to tell. A new session ends the wait: it may be lost."""
+    context.tell(machine, order(ticket := next(context.tickets)))
+    awaited = {(machine.name, ticket), machine.name, *other_news}
+    answer: Answer | None = yield Until(awaited, PARKED_S, any_one=True)
     return answer

@@ -71,6 +71,7 @@ def move_task(state: State, task: Task, to: str, outcome: Outcome | None = None,
     if to in ENDED:
         del job.tasks[task.index]
     state.effects.writes.append(task)
+    state.effects.moved.append(task)
     state.agenda.add(job)
     job.kind.task_moved(state, task)
 

@@ -86,7 +86,7 @@ class Undelivered(Event, frozen=True):
 
 
 class PassedOn(Event, frozen=True):
-    """An order about input or output, for one machine or for all. The model only passes it on."""
+    """An order that must follow a commit, for one machine or for all. The model only passes it on."""
 
     machine: str | None
     order: Order

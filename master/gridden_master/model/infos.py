@@ -38,13 +38,19 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         held=bool(status.held or status.held_by) and not status.ended,
         gpu_model=facts.gpu_model,
         gpu_mem_mb=facts.gpu_mem_mib or None,
-        cwd=facts.cwd.decode(errors="backslashreplace") if own else "",
+        cwd=_text(facts.cwd, own),
         machines=machines_of(job),
         begin=facts.begin,
         after_any=other_after.get("any", []),
         after_failure=other_after.get("failure", []),
         after_each=other_after.get("each", []),
+        output=_text(facts.output, own),
+        error=_text(facts.error, own),
     )
+
+
+def _text(path: bytes | None, own: bool) -> str:
+    return path.decode(errors="backslashreplace") if path and own else ""
 
 
 def machines_of(job: Job | Summary) -> list[str]:

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from gridden_core import indexes, patterns
 from gridden_core.jobs import pack_env
-from gridden_core.orders import Assignment, Batch, Grant, Launch, Start
+from gridden_core.orders import Assignment, Batch, Grant, Launch, OutputFile, Start
 from gridden_core.resources import CORE, ids_of, total
 from gridden_core.wire import join_address
 from gridden_master.model.state import Allocation, Attempt, Job, State
@@ -61,8 +62,19 @@ def _launch(state: State, job: Job, part_number: int) -> Launch:
             rlimits=spec.rlimits,
             live_input=("gone" if job.status.retry_token else "coming") if spec.live_input else None,
             warn=spec.warn,
+            name=job.facts.name if spec.output or spec.error else "",
+            output=_output_file(job, spec.output),
+            error=_output_file(job, spec.error),
+            terminal=spec.terminal,
+            ranks=indexes.size(job.ranges) if job.kind.runs_whole else 0,
         )
     return job.launches[part_number]
+
+
+def _output_file(job: Job, pattern: bytes | None) -> OutputFile | None:
+    if pattern is None:
+        return None
+    return OutputFile(pattern, indexes.size(job.ranges) > 1 and not patterns.tells_tasks_apart(pattern))
 
 
 def _grant(allocation: Allocation) -> Grant:

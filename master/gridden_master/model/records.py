@@ -76,6 +76,8 @@ class Facts(Struct, frozen=True):
     other_after: dict[str, list[int]] = {}  # by condition: any, failure, each
     grid_number: int | None = None
     notifies: int | None = None  # the job whose --notify this one runs
+    output: bytes | None = None
+    error: bytes | None = None
 
 
 class Status(Struct, frozen=True):

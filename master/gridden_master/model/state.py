@@ -306,6 +306,7 @@ class Effects:
     calls: list[Call] = field(default_factory=list)  # for the algorithm's next round
     wants_round: bool = False
     ended: list[Job] = field(default_factory=list)
+    moved: list[Task] = field(default_factory=list)
     to_notify: list[tuple[Job, str]] = field(
         default_factory=list
     )  # each with its event; for the reactor itself

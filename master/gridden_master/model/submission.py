@@ -88,6 +88,8 @@ def create(
         other_after={condition: numbers for condition, numbers in other_after.items() if numbers},
         grid_number=grid.number if grid else None,
         notifies=notifies,
+        output=spec.output,
+        error=spec.error,
     )
     tally = Tally(dict.fromkeys(STATES, 0) | {"waiting": indexes.size(kinds.task_ranges(spec))})
     status = Status(

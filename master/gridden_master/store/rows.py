@@ -56,6 +56,8 @@ class FactsRow(Row):
     other_after: dict[str, list[int]] = {}
     grid_number: int | None = None
     notifies: int | None = None
+    output: bytes | None = None
+    error: bytes | None = None
 
 
 class StatusRow(Row):

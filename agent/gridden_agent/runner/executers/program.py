@@ -5,33 +5,33 @@ import errno
 import os
 import shutil
 import signal
-from collections.abc import Sequence
+import subprocess
 
 from gridden_agent.runner.owner import CannotStart, show
 from gridden_core.orders import Launch
 
 _SIGNALS = [int(number) for number in signal.valid_signals()]
 _NO_INPUT = os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0
+_Stdio = tuple[int | None, int, int]
 _SHELLS_FAILURES = (1, 2, 126, 127)  # the exit codes of a shell, or of env, that cannot run its script
 
 
 class Program:
     def __init__(self, launch: Launch, env: dict[bytes, bytes]) -> None:
-        self._env = env
+        self._env, self._spawn = env, _spawn_on_terminal if launch.terminal else _spawn
         self._argv = [_shell(), *launch.argv[1:]] if launch.shell else launch.argv
         self._path = _find(self._argv[0], env[b"PATH"])
 
     def start(self, variables: dict[bytes, bytes], stdout: int, stderr: int, stdin: int | None = None) -> int:
         env = self._env | variables
-        input_ = _NO_INPUT if stdin is None else (os.POSIX_SPAWN_DUP2, stdin, 0)
-        stdio = input_, (os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)
+        stdio = stdin, stdout, stderr
         try:
             try:
-                return _spawn(self._path, self._argv, env, stdio)
+                return self._spawn(self._path, self._argv, env, stdio)
             except OSError as error:
                 if error.errno != errno.ENOEXEC or b"\0" in _opening(self._path):
                     raise
-                return _spawn(_shell(), [_shell(), b"--", self._path, *self._argv[1:]], env, stdio)
+                return self._spawn(_shell(), [_shell(), b"--", self._path, *self._argv[1:]], env, stdio)
         except OSError as error:
             cause = _script_flaw(self._path) or _file_flaw(self._path, error)
             raise CannotStart(f"cannot run {show(self._argv[0])}: {cause}") from None
@@ -41,10 +41,27 @@ class Program:
         return f"{show(self._argv[0])}: {flaw}" if flaw else ""
 
 
-def _spawn(
-    path: bytes, argv: list[bytes], env: dict[bytes, bytes], stdio: Sequence[tuple[object, ...]]
-) -> int:
-    return os.posix_spawn(path, argv, env, file_actions=stdio, setpgroup=0, setsigmask=(), setsigdef=_SIGNALS)
+def _spawn(path: bytes, argv: list[bytes], env: dict[bytes, bytes], stdio: _Stdio) -> int:
+    stdin, stdout, stderr = stdio
+    input_ = _NO_INPUT if stdin is None else (os.POSIX_SPAWN_DUP2, stdin, 0)
+    actions = input_, (os.POSIX_SPAWN_DUP2, stdout, 1), (os.POSIX_SPAWN_DUP2, stderr, 2)
+    return os.posix_spawn(
+        path, argv, env, file_actions=actions, setpgroup=0, setsigmask=(), setsigdef=_SIGNALS
+    )
+
+
+def _spawn_on_terminal(path: bytes, argv: list[bytes], env: dict[bytes, bytes], stdio: _Stdio) -> int:
+    """In a session of its own, which that terminal controls."""
+
+    def enter_session() -> None:
+        os.login_tty(stdio[1])
+        for number in set(_SIGNALS) - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    process = subprocess.Popen(argv, executable=path, env=env, close_fds=False, preexec_fn=enter_session)
+    process.returncode = 0  # the launcher reaps it, so this object must not
+    return process.pid
 
 
 def _shell() -> bytes:

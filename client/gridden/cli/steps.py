@@ -1,0 +1,101 @@
+"""`exec`."""
+
+import os
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import click
+
+from gridden.cli import job_options, progress, selection, show, terminal
+from gridden.cli.piping import Piping
+from gridden.console import Console
+from gridden_core.jobs import require
+
+_LINE_BYTES = 1 << 16
+
+_writing = threading.Lock()
+
+
+@show.command(name="exec")
+@selection.one_job
+@click.option(
+    "--task", type=click.IntRange(0), metavar="INDEX", help="In this task.  [default: the first that runs]"
+)
+@click.option("--all", "everywhere", is_flag=True, help="In every task that runs.")
+@click.option("--pty", is_flag=True, help="On a terminal. With no COMMAND, run your shell.")
+@click.option("--shell", metavar="TEXT", help="Run this with bash, instead of a COMMAND.")
+@click.option("--env", multiple=True, metavar="K=V", help="Set a variable; K alone passes yours on.")
+@click.option("--cwd", type=click.Path(readable=False), metavar="DIR", help="Default: the task's directory.")
+@click.argument("command", nargs=-1, type=click.UNPROCESSED)
+def exec(
+    job_id: str,
+    command: tuple[str, ...],
+    task: int | None,
+    everywhere: bool,
+    pty: bool,
+    shell: str | None,
+    env: tuple[str, ...],
+    cwd: str | None,
+) -> int:
+    """Run a command inside a running job, with its cards, limits, directory and environment.
+
+    It exits with the command's code; with --all, with the highest. What is piped to it is the command's input.
+
+    \b
+    Examples:
+      gridden exec 12 -- nvidia-smi
+      gridden exec 12 --task 3 --pty -- bash
+      gridden exec 12 --all -- hostname
+    """
+    require(not (everywhere and task is not None), "give --task or --all, not both")
+    require(not (everywhere and pty), "a terminal is in one task; choose it with --task, in place of --all")
+    variables = dict(map(job_options.variable, env))
+    if pty:
+        command = command or (() if shell else terminal.own_shell())
+        variables = {"TERM": os.environ.get("TERM") or "dumb"} | variables
+    piping = None
+    with suppress(OSError):  # it is closed, or is nohup's
+        if not (pty or os.isatty(0)) and (source := Piping(may_repeat=everywhere)).whole() != b"":
+            piping = source
+    progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    start = partial(show.client().job(job_id).start_steps, command, task, not everywhere, piping is not None)
+    with ExitStack() as stack:
+        consoles = start(shell=shell, env=variables, cwd=cwd, pty=terminal.window() if pty else None)
+        for console in consoles:
+            stack.enter_context(console)
+            if piping:
+                piping.send_to(console, console.close)
+        if pty:
+            terminal.Terminal().join(consoles[0])
+        elif len(consoles) == 1:
+            for stream, data in consoles[0].read():
+                _write(stream, data)
+        else:
+            list(ThreadPoolExecutor(len(consoles)).map(_copy_lines, consoles))
+    for it in consoles:
+        if it.message or not (it.result or "").startswith("exit") or (everywhere and it.exit_code):
+            show.say(": ".join(filter(None, (f"the step in task {it.task}", it.result, it.message))))
+    return max(console.exit_code or 0 for console in consoles)
+
+
+def _copy_lines(console: Console) -> None:
+    """Whole, so that those of several steps do not run into each other."""
+    held = {"out": b"", "err": b""}
+    for stream, data in console.read():
+        lines, newline, held[stream] = (held[stream] + data).rpartition(b"\n")
+        if len(held[stream]) > _LINE_BYTES:
+            newline, held[stream] = newline + held[stream], b""
+        _write(stream, lines + newline)
+    for name, rest in held.items():
+        _write(name, rest)
+
+
+def _write(stream: str, data: bytes) -> None:
+    file = sys.stdout if stream == "out" else sys.stderr
+    with _writing:
+        file.buffer.write(data)
+        file.buffer.flush()

@@ -1,0 +1,127 @@
+"""A process on a machine that this one drives: a step, a task on a terminal, or a task's live input."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple, Self
+
+from gridden.connection import RESTART_S, Connection
+from gridden.results import exit_code
+from gridden_core.consoles import (
+    ABANDONED_S,
+    Call,
+    Close,
+    Give,
+    Reply,
+    Resize,
+    StartStep,
+    Take,
+    Target,
+    Touch,
+)
+from gridden_core.errors import GriddenError
+from gridden_core.limits import INPUT_CHUNK_BYTES
+from gridden_core.requests import PARKED_S, Relay
+
+_LOST = "lost", "its task has ended, or its machine has gone"
+
+
+class Completed(NamedTuple):
+    """A step that has ended."""
+
+    exit_code: int  # as `gridden exec` gives it
+    stdout: bytes
+    stderr: bytes
+    result: str  # as a task's
+    message: str
+
+
+class Console:
+    """One thread may write while another reads. Each method rides out a restart of the master or the agent."""
+
+    def __init__(self, connection: Connection, target: Target, machine: str) -> None:
+        self._connection, self._target = connection, target
+        self.task, self.machine = target.index, machine
+        self.result: str | None = None  # set when `read` has come to the end
+        self.message = ""
+        self._written, self._read = 0, [0, 0]
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def exit_code(self) -> int | None:
+        return None if self.result is None else exit_code(self.result)
+
+    def attach(self, step: StartStep | None = None) -> Self:
+        """Start the step, if it is one. From now on the runner is told that this process is still there."""
+        if step and self._call(step).state == "gone":
+            self.result, self.message = _LOST
+        else:
+            threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        return self
+
+    def write(self, data: bytes) -> bool:
+        """To its standard input, at its pace. False if it reads no more."""
+        for at in range(0, len(data), INPUT_CHUNK_BYTES):
+            piece = data[at : at + INPUT_CHUNK_BYTES]
+            if self._call(Give(self._written, piece)).state == "gone":
+                return False
+            self._written += len(piece)
+        return True
+
+    def end_input(self) -> None:
+        self._call(Give(self._written, b""))
+
+    def is_there(self) -> bool:
+        return self._call(Touch()).state != "gone"
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._call(Resize((rows, columns)))
+
+    def read(self) -> Iterator[tuple[Literal["out", "err"], bytes]]:
+        """Its output in pieces, each with its stream, until it has ended. It waits while nobody reads."""
+        while self.result is None:
+            reply = self._call(Take(*self._read))
+            if reply.out:
+                self._read[0] += len(reply.out)
+                yield "out", reply.out
+            if reply.err:
+                self._read[1] += len(reply.err)
+                yield "err", reply.err
+            if ending := _LOST if reply.state == "gone" else reply.ending:
+                self.result, self.message = ending
+        self.close()
+
+    def close(self) -> None:
+        """If it still runs, it is stopped."""
+        if not self._closed.is_set():
+            self._closed.set()
+            with suppress(GriddenError):  # the runner then stops it when it has missed us for long enough
+                self._connection.tell(Relay(self._target, self.machine, Close()))
+
+    def _keep_in_touch(self) -> None:
+        while not self._closed.wait(ABANDONED_S / 4):
+            with suppress(GriddenError):
+                self.is_there()
+
+    def _call(self, call: Call) -> Reply:
+        request, pause_s, tell_at = (
+            Relay(self._target, self.machine, call),
+            0.002,
+            time.monotonic() + RESTART_S,
+        )
+        parked_s = PARKED_S if isinstance(call, Take | Give) else RESTART_S
+        while not self._closed.is_set():
+            if (reply := self._connection.ask(request, Reply, parked_s, patient=True)).state != "later":
+                return reply
+            time.sleep(pause_s := min(2 * pause_s, 0.5))
+            if isinstance(call, StartStep) and time.monotonic() > tell_at:
+                tell_at = float("inf")
+                self._connection.on_trouble(f"{self.machine} does not answer. Waiting for it.")
+        return Reply("gone")
