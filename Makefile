@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test lint bench chaos lowest pythons upgrade rollout wheel
+.PHONY: demo test lint bench chaos torch lowest pythons upgrade rollout wheel
 
 demo: $(VENV)/.product ## Run a real job on a throw-away cluster
 	gridden run --local --array 1-8 --shell 'echo "task $$GRIDDEN_INDEX ran on $$GRIDDEN_MACHINE"'
@@ -23,6 +23,9 @@ bench: $(VENV)/.bench ## All of them, or: make bench ONLY="rate latency"
 chaos: $(VENV)/.dev ## The long fault runs; needs root
 	python -m tests.simulation 0 9999
 	python -m tests.faults.chaos 20000 120
+
+torch: $(VENV)/.dev $(VENV)/.torch ## PyTorch and torchrun over two agents; a large download
+	pytest -q tests/frameworks/with_torch.py
 
 lowest: ## The main job, and the tests of NVML and the pages, with the lowest versions of the dependencies
 	$(PYTHON) -m venv --clear build/lowest
@@ -53,6 +56,6 @@ $(VENV)/.product: pyproject.toml
 	$(VENV)/bin/pip install --quiet --constraint requirements/dev.txt --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: requirements/%.txt $(VENV)/.product
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.torch: $(VENV)/.%: requirements/%.txt $(VENV)/.product
 	$(VENV)/bin/pip install --quiet --requirement $<
 	touch $@

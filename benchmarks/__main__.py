@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import extremes, features, scale, throughput
+from benchmarks import extremes, features, scale, streams, throughput
 from benchmarks.peers import SMALL_ENV
 
 BENCHMARKS = {
@@ -13,6 +13,7 @@ BENCHMARKS = {
         *(throughput.separate, throughput.latency, throughput.million),
         *(features.mixed, features.urgent, features.commands, features.idle, features.grid, features.history),
         *(features.replay, features.retention, scale.fleet),
+        *streams.ALL,
         *extremes.ALL,
     )
 }

@@ -35,8 +35,9 @@ def test_a_shell_has_a_window_job_control_and_an_exit_code(screen):
         screen.expect(r"\^[ZC]")
         screen.type("echo status=$?\r")
         screen.expect(effect)
-    screen.type('kill -9 %1; wait; read -s word < /dev/tty; echo "<$word>"; exit 7\r')
-    screen.type("größe\r")
+    screen.type('kill -9 %1; read -p word$((1 + 1)): word < /dev/tty; echo "<$word>"; exec sh -c "exit 7"\r')
+    screen.expect("word2:")
+    screen.type("größß\x7fe\r")
     screen.expect("<größe>")
     assert screen.exit_code() == 7
 
@@ -50,22 +51,17 @@ def test_a_terminal_that_hangs_up_leaves_nothing_running(screen):
 
 
 def test_a_terminal_rides_out_restarts_and_loses_no_key_and_no_output(cluster):
-    screen = Screen(
-        cluster, "run", "--pty", "--shell", "echo up; while read n; do seq $n $((n + 20000)); done"
-    )
-    screen.expect("up")
+    script = "stty -echo; echo up; while read n; do seq $n $((n + 49999)); done"
+    screen = Screen(cluster, "run", "--pty", "--shell", script)
+    screen.expect("up\r\n")
     for first, name in ((100_000, "master"), (200_000, "node1")):
+        expected = "".join(f"{number}\r\n" for number in range(first, first + 100_000)).encode()
         screen.type(f"{first}\r")
-        screen.expect(f"{first + 1}\r\n")
+        beginning = screen.read(100)
         cluster.kill(name)
-        screen.type(f"{first + 20_001}\r")
+        screen.type(f"{first + 50_000}\r")
         cluster.restart(name)
-        for number in range(first + 2, first + 40_002):
-            while (line := screen.expect(r"(\d+)\r\n")[1]) != b"%d" % number:
-                assert b"%d" % (first + 20_001) in line  # its echo, which may fall inside a line
-                if len(line) > 6:
-                    screen.expect(r"\r\n")
-                    break
+        assert beginning + screen.read(len(expected) - 100) == expected
     screen.type("\x04")
     assert screen.exit_code() == 0
 
