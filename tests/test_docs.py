@@ -12,7 +12,18 @@ import pytest
 from tests.harness import REPO
 
 PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted((REPO / "docs").glob("*.md"))]
-RUN = ["jobs.md", "python.md", "grid.md", "services.md", "operations.md", "simulator.md"]
+RUN = [
+    "jobs.md",
+    "output.md",
+    "terminals.md",
+    "gangs.md",
+    "control.md",
+    "python.md",
+    "grid.md",
+    "services.md",
+    "operations.md",
+    "simulator.md",
+]
 
 
 def blocks(page):

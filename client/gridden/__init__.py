@@ -8,6 +8,7 @@ print(job.logs())
 """
 
 from gridden.client import Client
+from gridden.console import Completed, Console
 from gridden.job import Job
 from gridden.options import Options, job_spec
 from gridden.throwaway import local_cluster
@@ -19,6 +20,8 @@ __version__ = VERSION
 __all__ = [
     "BadInput",
     "Client",
+    "Completed",
+    "Console",
     "Denied",
     "GridError",
     "GriddenError",

@@ -47,6 +47,7 @@ class Console:
         self.message = ""
         self._written, self._read = 0, [0, 0]
         self._closed = threading.Event()
+        self._toucher: threading.Thread | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -58,12 +59,10 @@ class Console:
     def exit_code(self) -> int | None:
         return None if self.result is None else exit_code(self.result)
 
-    def attach(self, step: StartStep | None = None) -> Self:
-        """Start the step, if it is one. From now on the runner is told that this process is still there."""
-        if step and self._call(step).state == "gone":
+    def start(self, step: StartStep) -> Self:
+        if self._call(step).state == "gone":
             self.result, self.message = _LOST
-        else:
-            threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        self._keep_in_touch()
         return self
 
     def write(self, data: bytes) -> bool:
@@ -86,6 +85,7 @@ class Console:
 
     def read(self) -> Iterator[tuple[Literal["out", "err"], bytes]]:
         """Its output in pieces, each with its stream, until it has ended. It waits while nobody reads."""
+        self._keep_in_touch()
         while self.result is None:
             reply = self._call(Take(*self._read))
             if reply.out:
@@ -94,8 +94,10 @@ class Console:
             if reply.err:
                 self._read[1] += len(reply.err)
                 yield "err", reply.err
-            if ending := _LOST if reply.state == "gone" else reply.ending:
-                self.result, self.message = ending
+            if reply.state == "gone":
+                self.result, self.message = ("stopped", "") if self._closed.is_set() else _LOST
+            elif reply.ending:
+                self.result, self.message = reply.ending
         self.close()
 
     def close(self) -> None:
@@ -106,9 +108,16 @@ class Console:
                 self._connection.tell(Relay(self._target, self.machine, Close()))
 
     def _keep_in_touch(self) -> None:
-        while not self._closed.wait(ABANDONED_S / 4):
-            with suppress(GriddenError):
-                self.is_there()
+        """So that the runner knows that we are still there, also while we neither read nor write."""
+
+        def touch() -> None:
+            while not self._closed.wait(ABANDONED_S / 4):
+                with suppress(GriddenError):
+                    self.is_there()
+
+        if self._toucher is None:
+            self._toucher = threading.Thread(target=touch, daemon=True)
+            self._toucher.start()
 
     def _call(self, call: Call) -> Reply:
         request, pause_s, tell_at = (

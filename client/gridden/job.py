@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from gridden.connection import Connection
+from gridden.console import Completed, Console
 from gridden.parts import signal_number
 from gridden_core import indexes, requests
 from gridden_core.consoles import Target
@@ -18,7 +19,6 @@ from gridden_core.records import JobInfo, Place, Story, TaskInfo, Why
 from gridden_core.units import parse_time
 
 if TYPE_CHECKING:
-    from gridden.console import Completed, Console
     from gridden.options import Command
     from gridden.steps import StepOptions
 
@@ -110,7 +110,7 @@ class Job:
         task: int | None = None,
         input: str | bytes | None = None,
         **options: Unpack["StepOptions"],
-    ) -> "Completed":
+    ) -> Completed:
         """Run a step in this task, or in the first that runs, and wait for it."""
         from gridden import steps
 
@@ -124,7 +124,7 @@ class Job:
         first: bool = False,
         has_input: bool = False,
         **options: Unpack["StepOptions"],
-    ) -> list["Console"]:
+    ) -> list[Console]:
         """One in each task that runs, or in those among these; with `first`, in the first of them alone."""
         from gridden import steps
 
@@ -132,10 +132,9 @@ class Job:
         places = steps.choose(self._connection, self.number, _ranges(tasks))
         return steps.start(self._connection, self.number, places[:1] if first else places, step)
 
-    def consoles(self) -> Iterator["Console"]:
+    def consoles(self) -> Iterator[Console]:
         """For a job on a terminal or with live input: one for each attempt as it starts, until the job has ended."""
         from gridden import steps
-        from gridden.console import Console
 
         known: list[Place] = []
         while (places := steps.running(self._connection, self.number, known, requests.PARKED_S)) is not None:

@@ -73,12 +73,12 @@ def start(connection: Connection, job: int, places: list[Place], step: StartStep
     name = os.urandom(12).hex()
     consoles = [Console(connection, Target(job, it.task, it.attempt, name), it.machine) for it in places]
     if len(consoles) == 1:
-        return [consoles[0].attach(step)]
+        return [consoles[0].start(step)]
     orders = [
         replace(step, world=World(f"step {name[:12]}", rank, len(places))) for rank in range(len(places))
     ]
     with ThreadPoolExecutor(32) as pool:
-        return list(pool.map(Console.attach, consoles, orders))
+        return list(pool.map(Console.start, consoles, orders))
 
 
 def complete(console: Console, data: bytes | None) -> Completed:

@@ -13,6 +13,7 @@ from gridden_core.indexes import LARGEST
 from gridden_core.jobs import Window, check_argv, check_path, check_window, require
 
 ABANDONED_S = 60.0  # a terminal or a step whose client has been silent for so long is stopped
+ABORTED = "it called MPI_Abort"
 
 
 class Target(Struct, array_like=True, frozen=True):

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridden_agent.runner import pmi
+from gridden_agent.runner.allocations import Attempt
 from gridden_core.consoles import World
+from gridden_core.orders import Launch
 from tests.frameworks.test_a_day import SUM, SUMS
 from tests.harness import until_exists, wait_until
 
@@ -27,7 +29,8 @@ def test_a_request_is_read_as_it_was_written(pairs, value):
     )
 )
 def test_any_request_gets_one_line_or_ends_the_talk(lines):
-    rank = pmi.Rank(1, (1, 1, 1), World("a\nb", 0, 2), {})
+    attempt = Attempt((1, 1, 1), Launch(1, "folder", "root", [], b"/"), None)
+    rank = pmi.Rank(attempt, World("a\nb", 0, 2), {})
     for line in [b"cmd=get_my_kvsname", *lines]:
         answer = rank.answer(line.replace(b"\n", b""))
         assert not answer or (answer.startswith(b"cmd=") and b"\n" not in answer)
@@ -45,10 +48,17 @@ def test_programs_in_a_row_and_steps_each_make_their_own_world(shared):
     job.stop(now=True)
 
 
-def test_an_abort_ends_the_whole_gang(shared):
-    script = "from mpi4py import MPI; w = MPI.COMM_WORLD; w.Abort(3) if w.rank == 1 else w.Barrier()"
-    job = shared.client.submit([sys.executable, "-c", script], count=3)
-    assert job.wait(45).state == "failed"
+def test_an_abort_ends_the_whole_world(shared):
+    """A real program would leave its shared memory behind, so this one only says what that does."""
+    script = '[ $PMI_RANK = 1 ] && echo "cmd=abort exitcode=3" >&$PMI_FD; sleep 600'
+    job = shared.client.submit(shell=script, count=3)
+    job.wait(45)
+    assert [task.result for task in job.tasks()] == ["stopped", "exit:3", "stopped"]
+    job = shared.client.submit(["sleep", "600"], count=3)
+    assert (
+        "exit:3: it called MPI_Abort" in shared.run("exec", job, "--all", "--shell", script, code=143).stderr
+    )
+    job.stop(now=True)
 
 
 def test_ranks_meet_across_a_restart_of_the_master(bare):

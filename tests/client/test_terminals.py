@@ -68,7 +68,7 @@ def test_a_terminal_rides_out_restarts_and_loses_no_key_and_no_output(cluster):
 
 def test_nobody_else_can_enter_or_watch_a_terminal(shared):
     job = shared.client.submit(["cat"], pty=(24, 80))
-    with next(job.consoles()).attach() as console:
+    with next(job.consoles()) as console:
         console.write(b"secret\n")
         assert b"secret" in next(console.read())[1]
         for other in (shared.add_user("onlooker"), shared.add_user("overseer", "admin")):

@@ -34,7 +34,7 @@ def test_long_requests_that_come_together_share_one_slice(offline, monkeypatch):
             yield None
 
     monkeypatch.setattr(dispatch, "time", SimpleNamespace(monotonic=itertools.count(1).__next__))
-    endpoint = SimpleNamespace(admin=False, writes=False, handler=endless)
+    endpoint = SimpleNamespace(admin=False, writes=False, prompt=False, handler=endless)
     monkeypatch.setitem(dispatch.ENDPOINTS, requests.GetStatus, endpoint)
     dispatcher = Dispatcher(Context(None, offline.cluster, None, []), slice_s=50)
     for serial in range(20):

@@ -43,6 +43,7 @@ class Master:
 
     def restart(self):
         self.store.rollback()
+        self.loaded = None, None  # it is loaded again only when the store has changed
         self.cluster = self.load(self.slice_size)
         tickets = itertools.count(self.world.random.getrandbits(62))
         context = Context(self.config, self.cluster, SimpleNamespace(notice=""), [], tickets=tickets)
@@ -95,7 +96,9 @@ class Master:
         self.cluster.commit()
         self.committed_jobs = max(self.committed_jobs, self.state.last_job)
         invariants.check(self.state)
-        difference = first_difference(lasting(self.state), lasting(self.load(slice_size=0).state))
+        if self.loaded[0] != (version := (self.store, self.store._db._connection.total_changes)):
+            self.loaded = version, lasting(self.load(slice_size=0).state)
+        difference = first_difference(lasting(self.state), self.loaded[1])
         assert not difference, f"the store does not load as what is in memory: {difference}"
 
     def send(self, deliver):

@@ -12,7 +12,7 @@ class Ranks:
 
     def begin(self, attempt):
         if world := world_of(attempt):
-            self.by_attempt[attempt] = Rank(attempt.launch.job, attempt.key, world, {})
+            self.by_attempt[attempt] = Rank(attempt, world, {})
 
     def is_through(self, attempt):
         """If not, it takes its next step. A restored master may not know it, and then it goes on alone."""
@@ -21,7 +21,7 @@ class Ranks:
             return True
         if rank.is_waiting:
             return False
-        passed = rank.arrivals[-1].barrier + 1 if rank.arrivals else 0
+        passed = rank.barriers
         if passed == BARRIERS:
             return True
         for other in range(rank.world.size) if passed else ():

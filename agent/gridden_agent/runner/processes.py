@@ -22,7 +22,7 @@ from gridden_agent.runner.setting import Setting
 from gridden_agent.runner.stopping import STUCK_S, patience_s
 from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, Task
 from gridden_core import daemon, limits
-from gridden_core.consoles import StartStep, Target, World
+from gridden_core.consoles import ABORTED, StartStep, Target, World
 from gridden_core.orders import MEETING_PORTS, Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
@@ -239,7 +239,7 @@ class Processes:
                     fds.append(console.open_input())
             its_setting.kind.account.hand_over(fds)
             if world:
-                task.rank, fd = self.pmi.open(launch.job, attempt.key, world)
+                task.rank, fd = self.pmi.open(attempt, world, partial(self._abort, task))
                 fds.append(fd)
             task.launcher.start(launch, its_setting, setting.variables_of(attempt, world), fds, is_next)
         except OSError:
@@ -248,6 +248,9 @@ class Processes:
         finally:
             for fd in set(fds):
                 os.close(fd)
+
+    def _abort(self, task: Task, code: int) -> None:
+        self.stop(task, f"exit:{code}", ABORTED, at_once=True)
 
     def _begin(self, task: Task) -> None:
         self.allocations.begin(task.allocation, time.time())

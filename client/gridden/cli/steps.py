@@ -13,6 +13,7 @@ import click
 from gridden.cli import job_options, progress, selection, show, terminal
 from gridden.cli.piping import Piping
 from gridden.console import Console
+from gridden_core.consoles import ABORTED
 from gridden_core.jobs import require
 
 _LINE_BYTES = 1 << 16
@@ -75,14 +76,14 @@ def exec(
             for stream, data in consoles[0].read():
                 _write(stream, data)
         else:
-            list(ThreadPoolExecutor(len(consoles)).map(_copy_lines, consoles))
+            list(ThreadPoolExecutor(len(consoles)).map(partial(_copy_lines, consoles), consoles))
     for it in consoles:
         if it.message or not (it.result or "").startswith("exit") or (everywhere and it.exit_code):
             show.say(": ".join(filter(None, (f"the step in task {it.task}", it.result, it.message))))
     return max(console.exit_code or 0 for console in consoles)
 
 
-def _copy_lines(console: Console) -> None:
+def _copy_lines(everybody: list[Console], console: Console) -> None:
     """Whole, so that those of several steps do not run into each other."""
     held = {"out": b"", "err": b""}
     for stream, data in console.read():
@@ -92,6 +93,8 @@ def _copy_lines(console: Console) -> None:
         _write(stream, lines + newline)
     for name, rest in held.items():
         _write(name, rest)
+    for other in everybody if console.message == ABORTED else ():
+        other.close()
 
 
 def _write(stream: str, data: bytes) -> None:

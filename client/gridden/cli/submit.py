@@ -74,7 +74,7 @@ def run(command: tuple[str, ...], local: bool, pty: bool, **given: Any) -> int:
             progress.explain_a_wait(job)
             ours = terminal.Terminal()
             for console in job.consoles():
-                ours.join(console.attach())
+                ours.join(console)
         else:
             progress.watch(job, ("out", "err"))
         return _exit_code(job, explain=local)
