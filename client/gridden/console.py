@@ -127,9 +127,11 @@ class Console:
         )
         parked_s = PARKED_S if isinstance(call, Take | Give) else RESTART_S
         while not self._closed.is_set():
+            asked = time.monotonic()
             if (reply := self._connection.ask(request, Reply, parked_s, patient=True)).state != "later":
                 return reply
-            time.sleep(pause_s := min(2 * pause_s, 0.5))
+            if time.monotonic() < asked + 1:  # or it has done its waiting at the master
+                time.sleep(pause_s := min(2 * pause_s, 0.5))
             if isinstance(call, StartStep) and time.monotonic() > tell_at:
                 tell_at = float("inf")
                 self._connection.on_trouble(f"{self.machine} does not answer. Waiting for it.")

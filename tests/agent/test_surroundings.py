@@ -139,19 +139,20 @@ def test_a_task_on_a_hung_mount_waits_alone_and_can_be_stopped(bare, tmp_path):
     mount = f"exec 7<>/dev/fuse && mount -i -t fuse -o fd=7,rootmode=40000,user_id=0,group_id=0 none {hung}"
     client = bare.start_master().client
     bare.add_agent(
-        "node1", "--cpus", 4, prefix=["unshare", "--mount", "sh", "-c", f'{mount} && exec "$@"', "sh"]
+        "node1", "--cpus", 5, prefix=["unshare", "--mount", "sh", "-c", f'{mount} && exec "$@"', "sh"]
     )
     stuck = [
         client.submit(["true"], cwd=hung / "work", grace="1h"),
         client.submit([hung / "program"], grace="1h"),
         client.submit(["cat"], stdin=hung / "input", time_limit="0.5s"),
+        client.submit(["true"], output=hung / "output", time_limit="0.5s"),
     ]
     assert client.submit(["true"], array="1-50").wait(30).state == "success"
     assert [job.info().state for job in stuck[:2]] == ["running"] * 2
     for job in stuck[:2]:
         job.stop()
     client.wait(stuck, 30)
-    assert [job.tasks()[0].result for job in stuck] == ["stopped", "stopped", "timeout"]
+    assert [job.tasks()[0].result for job in stuck] == ["stopped", "stopped", "timeout", "timeout"]
     assert bare.machine("node1").state == "ready"
 
 

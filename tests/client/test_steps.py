@@ -122,3 +122,18 @@ def test_steps_from_inside_a_task_ride_out_a_restart_of_the_master(cluster):
     (cluster.home / "go").touch()
     cluster.restart("master")
     assert (job.wait(45).state, job.logs()) == ("success", b"before\nafter\n")
+
+
+def test_no_step_outlives_its_command_or_its_runner(bare, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from gridden_core import consoles\nconsoles.ABANDONED_S = 1\n"
+    )
+    client = bare.start_master("--lost-after", 5).add_agent("node1", env={"PYTHONPATH": str(tmp_path)}).client
+    job = client.submit(["sleep", "600"])
+    for victim in (lambda: command.pid, lambda: bare.runner_pid("node1")):
+        command = bare.start("exec", job, "--shell", "echo $$; exec sleep 600", stdin=subprocess.DEVNULL)
+        pid = command.stdout.readline()
+        assert job.info().state == "running"
+        os.kill(victim(), signal.SIGKILL)
+        wait_until(lambda pid=pid: not alive(pid))
+    assert (command.wait(45), job.wait(45).state) == (125, "failed")

@@ -57,6 +57,8 @@ def test_a_task_can_open_only_the_cards_of_its_job_and_cuda_counts_those(host, c
     wait_until(lambda: holder.info().state == "running")
     free = next(gpu.id for gpu in host.machine().gpus if not gpu.jobs)
     assert set(opened(user, gpus=1, array="1-30")) == {f"0 nvidia{free}"}
+    step = holder.exec(shell=OPENS.format("nvidia0 nvidia1"))
+    assert step.stdout.decode() == f"0 nvidia{1 - int(free)}\n"
     holder.stop()
 
 

@@ -13,7 +13,7 @@ from gridden_core.orders import BEAT_S, Relayed, Replied
 
 class Clients:
     def __init__(self, processes: Processes) -> None:
-        self._processes, self._consoles = processes, processes.consoles
+        self._processes, self._consoles = processes, processes.wiring.consoles
         self._master_heard = 0.0
 
     def serve(self, order: Relayed) -> None:

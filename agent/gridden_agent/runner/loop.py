@@ -169,7 +169,7 @@ class Runner:
         elif isinstance(order, Relayed):
             self._clients.serve(order)
         elif isinstance(order, Pass):
-            processes.pmi.let_pass(order)
+            processes.wiring.pmi.let_pass(order)
         elif isinstance(order, KeyKnown):
             self._vouching.known(order)
         elif (attempt := self._allocations.obey(order)) and isinstance(order, Kill):
@@ -180,7 +180,7 @@ class Runner:
             processes.look_again()
         elif isinstance(order, Lease):
             processes.due = 0 if processes.tasks else processes.due
-            processes.pmi.tell_again(only_waiting=True)
+            processes.wiring.pmi.tell_again(only_waiting=True)
             self._clients.master_is_there()
 
     def _greet(self) -> None:
@@ -207,7 +207,7 @@ class Runner:
         if allocations.served and allocations.served != before:
             with contextlib.suppress(OSError):  # a full disk must not keep its results from the master
                 served.save(self._state, allocations.served)
-        self._processes.pmi.tell_again(only_waiting=False)
+        self._processes.wiring.pmi.tell_again(only_waiting=False)
         if challenge.token and challenge.token != allocations.token:
             predecessors.kill_runner(challenge.token)
 

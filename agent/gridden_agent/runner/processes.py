@@ -9,20 +9,19 @@ from weakref import WeakKeyDictionary
 
 from gridden_agent import output, procfs, served
 from gridden_agent.channel import Settings
-from gridden_agent.runner import access, feed, journal, launching, owner, predecessors, setting
+from gridden_agent.runner import access, journal, launching, owner, predecessors, setting
 from gridden_agent.runner.allocations import Allocation, Allocations, Attempt
 from gridden_agent.runner.capture import Capture
 from gridden_agent.runner.cgroups import Cgroups
-from gridden_agent.runner.console import Console
 from gridden_agent.runner.launchers import Launcher, Launchers
 from gridden_agent.runner.launching import Ending, Opened
-from gridden_agent.runner.pmi import Pmi
 from gridden_agent.runner.poller import Poller
 from gridden_agent.runner.setting import Setting
 from gridden_agent.runner.stopping import STUCK_S, patience_s
 from gridden_agent.runner.task import CLOSE_LOOK_S, FIRST_LOOK_S, Task
+from gridden_agent.runner.wiring import Wiring
 from gridden_core import daemon, limits
-from gridden_core.consoles import ABORTED, StartStep, Target, World
+from gridden_core.consoles import StartStep, Target
 from gridden_core.orders import MEETING_PORTS, Key, Result
 
 SLOW_S = 0.2  # what is queued behind a task goes back to the master when it has run this long
@@ -37,15 +36,14 @@ _LOOK_PAUSE_S = 0.00005  # for each task
 class Processes:
     def __init__(self, state: Path, poller: Poller, settings: Settings) -> None:
         self.settings = settings
-        self._state, self._poller, self._output = state, poller, str(output.root(state))
+        self._poller, self._output = poller, str(output.root(state))
         self._boot = procfs.boot_id()
         past = journal.recover(journal.read(state / "journal"), self._boot, os.urandom(8).hex(), time.time())
         if past.old_token:
             predecessors.kill_leftovers(past.old_token, past.processes)
         self.allocations = Allocations(past.token, past.results, served.load(state))
         self.tasks: dict[Key, Task] = {}
-        self.consoles: dict[Target, Console] = {}  # one with output stays until its client has that
-        self.pmi = Pmi(poller, self.allocations.tell)
+        self.wiring = Wiring(state, poller, self.allocations.tell, partial(self.stop, at_once=True))
         self.cgroups = Cgroups(state)
         self.taken_ports: list[int] = []
         self.busy_ports: list[int] = []
@@ -71,7 +69,7 @@ class Processes:
         for _ in range(_STARTS_AT_ONCE):
             if (ready := allocations.next_ready(now)) is None:
                 break
-            if len(self.tasks) + len(self._steps) >= self._most_tasks:
+            if self._room <= 0:
                 most = self._most_tasks
                 allocations.hold_back(
                     f"its runner has open files for {most} tasks at once; raise its ulimit -n"
@@ -97,24 +95,21 @@ class Processes:
 
     def start_step(self, task: Task, target: Target, order: StartStep) -> None:
         """Its console tells how that went. No task may be lined up behind this one."""
-        console = self.consoles[target] = Console(self._poller)
-        most = min(limits.STEPS, self._most_tasks - len(self.tasks) - len(self._steps) + len(task.steps))
+        most = min(limits.STEPS, len(task.steps) + self._room)
         if len(task.steps) >= most:
-            console.finish("error", f"this task cannot have more than {most} steps at once")
+            self.wiring.refuse(target, f"this task cannot have more than {most} steps at once")
             return
+        attempt, launcher = setting.of_step(task.attempt, order), None
         try:
             launcher = self._launchers.beside(task.launcher)
+            step = Task(
+                task.allocation, attempt, launcher, Capture(self._poller, "", 0, 0, 0), task, target.step
+            )
+            self.wiring.hand_over(step, self._last_used[task.allocation][0], order.world, order.has_input)
         except OSError as error:
-            console.finish("error", str(error))
-            return
-        attempt, capture = setting.of_step(task.attempt, order), Capture(self._poller, "", 0, 0, 0)
-        step = Task(task.allocation, attempt, launcher, capture, task, target.step)
-        step.console = console
-        try:
-            self._hand_over(step, self._last_used[task.allocation][0], order.world, order.has_input)
-        except OSError as error:
-            console.finish("error", str(error))
-            self._give_back(launcher, reusable=False)
+            self.wiring.refuse(target, str(error))
+            if launcher:
+                self._give_back(launcher, reusable=False)
         else:
             task.steps.append(step)
             self._steps[step] = None
@@ -188,6 +183,11 @@ class Processes:
             self._launchers.reap()
             self.cgroups.remove_discarded()
 
+    @property
+    def _room(self) -> int:
+        """For how many more tasks or steps there are descriptors."""
+        return self._most_tasks - len(self.tasks) - len(self._steps)
+
     def _start(self, allocation: Allocation) -> None:
         try:
             task = self._send(allocation, allocation.queue[0])
@@ -201,16 +201,12 @@ class Processes:
         """To a launcher that is idle, or to the one that runs the task which it is behind."""
         launch, told = attempt.launch, attempt.assignment
         its_setting, last = self._last_used.get(allocation) or (self._setting(allocation), None)
-        most_idle = self._most_tasks - len(self.tasks) - len(self._steps) - 1
-        launcher = behind.launcher if behind else self._launchers.take(its_setting.kind, last, most_idle)
+        launcher = behind.launcher if behind else self._launchers.take(its_setting.kind, last, self._room - 1)
         folder, limit_bytes = f"{self._output}/{launch.folder}", self.settings.max_output_bytes
         capture = Capture(self._poller, folder, told.index, told.attempt, limit_bytes)
         task, has_input = Task(allocation, attempt, launcher, capture), launch.live_input == "coming"
-        task.console = Console(self._poller) if has_input or launch.terminal else None
         try:
-            self._hand_over(
-                task, its_setting, setting.world_of(attempt), has_input, is_next=behind is not None
-            )
+            self.wiring.hand_over(task, its_setting, setting.world_of(attempt), has_input, behind is not None)
         except OSError:
             if not behind:
                 self._give_back(launcher, reusable=False)
@@ -221,48 +217,16 @@ class Processes:
             capture.listen()
         return task
 
-    def _hand_over(
-        self, task: Task, its_setting: Setting, world: World | None, has_input: bool, is_next: bool = False
-    ) -> None:
-        """To its launcher, with its descriptors."""
-        attempt, launch, console, fds = task.attempt, task.attempt.launch, task.console, list[int]()
-        try:
-            if console and launch.terminal:
-                fds += [console.open_terminal(launch.terminal)] * 2
-            else:
-                open_output = console.open_output if console and task.parent else task.capture.open
-                fds.append(open_output())
-                fds.append(open_output())
-                if launch.stdin_data is not None:
-                    fds.append(feed.stored(launch.stdin_data, self._state))
-                elif console and has_input:
-                    fds.append(console.open_input())
-            its_setting.kind.account.hand_over(fds)
-            if world:
-                task.rank, fd = self.pmi.open(attempt, world, partial(self._abort, task))
-                fds.append(fd)
-            task.launcher.start(launch, its_setting, setting.variables_of(attempt, world), fds, is_next)
-        except OSError:
-            self._close(task)
-            raise
-        finally:
-            for fd in set(fds):
-                os.close(fd)
-
-    def _abort(self, task: Task, code: int) -> None:
-        self.stop(task, f"exit:{code}", ABORTED, at_once=True)
-
     def _begin(self, task: Task) -> None:
         self.allocations.begin(task.allocation, time.time())
         self.tasks[task.attempt.key] = task
-        if task.console:
-            self.consoles[task.target] = task.console
         self._watch_from_now(task)
         if task.allocation.is_brisk:
             self._brisk.append(task)
 
     def _watch_from_now(self, task: Task) -> None:
         task.begin(time.monotonic())
+        self.wiring.begin(task)
         task.launcher.on_news = partial(self._heard, task)
         self.due = min(self.due, task.due)
 
@@ -285,7 +249,7 @@ class Processes:
         """The one that is lined up behind it. Returns whether this task still runs; if not, that one has begun."""
         if task in self._next:
             if task.launcher.recall():
-                self._close(self._next.pop(task))
+                self.wiring.close(self._next.pop(task))
             else:
                 task.launcher.hear()
         return task.attempt.key in self.tasks and (not task.parent or task in self._steps)
@@ -336,11 +300,7 @@ class Processes:
             task.stop(now, message="its task has ended")
             return
         result, launcher = task.result(now), task.launcher
-        if task.console and task.console.has_output:
-            task.console.finish(result.result, result.message)
-        elif task.console:
-            self.consoles.pop(task.target, None)
-        self._close(task)
+        self.wiring.finish(task, result)
         if task.parent:
             self._finish_step(task, task.parent, result, now)
             return
@@ -359,11 +319,6 @@ class Processes:
         self._give_back(step.launcher, reusable=False)
         if task.is_over and not task.steps:
             self._finish(task, now, reusable=False)
-
-    def _close(self, task: Task) -> None:
-        task.close()
-        if task.rank:
-            self.pmi.close(task.rank)
 
     def _give_back(self, launcher: Launcher, reusable: bool) -> None:
         self._launchers.give_back(launcher, time.monotonic(), reusable)

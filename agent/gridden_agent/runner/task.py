@@ -171,11 +171,6 @@ class Task:
             and result != "oom",
         )
 
-    def close(self) -> None:
-        self.capture.close()
-        if self.console:
-            self.console.close()
-
     def _deliver(self, number: int) -> None:
         """To its steps too, but not to a person's terminal."""
         reached = [self, *(step for step in self.steps if not step.attempt.launch.terminal)]
