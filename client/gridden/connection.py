@@ -31,17 +31,16 @@ def _decoder(kind: Any) -> Callable[[msgspec.Raw], Any]:
 class Connection:
     """Any number of threads share its one link."""
 
-    def __init__(
-        self, credentials: Credentials, before_connecting: Callable[[], object] = lambda: None
-    ) -> None:
-        self.credentials, self._before_connecting = credentials, before_connecting
+    def __init__(self, credentials: Credentials, vouch: Callable[[], object] | None = None) -> None:
+        """`vouch` is for a task's own key, and comes before each new link. A task waits out any outage."""
+        self.credentials, self._vouch = credentials, vouch
         # Told once for each outage that is waited out.
         self.on_trouble: Callable[[str], None] = lambda _: None
         self._exchange: Exchange | None = None
         self._lock, self._pid = threading.Lock(), os.getpid()
         self._serials = itertools.count(1)
         self._addresses = wire.in_turn(credentials.masters)
-        self._reached = False
+        self._reached = vouch is not None
 
     def tell(self, request: Request, patient: bool = False) -> None:
         self.ask(request, object, patient=patient)
@@ -57,7 +56,7 @@ class Connection:
             ) from None
         if len(data) > limits.MESSAGE_BYTES:
             raise BadInput(f"a request is at most {limits.MESSAGE_BYTES // limits.MIB} MiB; split the work")
-        envelope = self._deliver(data, serial, parked_s, patient)
+        envelope = self._deliver(data, serial, parked_s, patient or self._vouch is not None)
         if failure := envelope.failure():
             raise failure
         answer: T = _decoder(reply)(envelope.body)  # type: ignore[arg-type]
@@ -102,6 +101,7 @@ class Connection:
             self._addresses = wire.in_turn(self.credentials.masters)
         with self._lock:
             if self._exchange is None or self._exchange.trouble:
-                self._before_connecting()
+                if self._vouch:
+                    self._vouch()
                 self._exchange = Exchange(self.credentials, next(self._addresses))
             return self._exchange

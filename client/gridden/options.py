@@ -1,6 +1,7 @@
 """From a command, or a job file, and options to the job that the master is sent."""
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -61,7 +62,7 @@ class Options(TypedDict, total=False):
     after_each: object
     hold: bool | None
     begin: "Moment | None"
-    signal: str | None
+    signal: str | int | None
     requeue: int | None
     notify: str | bytes | None
     notify_on: str | Iterable[str] | None
@@ -73,7 +74,7 @@ class Options(TypedDict, total=False):
     key: str | None
     output: Text | None
     error: Text | None
-    pty: Window | None
+    pty: Window | bool | None
 
 
 def job_spec(command: Command | None = None, **options: Unpack[Options]) -> JobSpec:
@@ -110,7 +111,7 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
     _set_surroundings(spec, here, options)
     _set_input(spec, here, options)
     spec.output, spec.error = _pattern(options.get("output")), _pattern(options.get("error"))
-    spec.terminal = options.get("pty")
+    spec.terminal = window_of(options.get("pty"))
     return spec
 
 
@@ -145,7 +146,17 @@ def packed_variables(env: Mapping[str, Text | int] | None) -> bytes:
 
 def _pattern(given: Text | None) -> bytes | None:
     """Its braces are often quoted, and a ~ with them."""
-    return None if given is None else os.path.expanduser(os.fsencode(given))
+    if given is None:
+        return None
+    if slurms := re.search(r"%\d*[jAax](?![0-9A-Za-z])", os.fsdecode(given)):
+        raise BadInput(
+            f"{slurms[0]} is Slurm's; a file's name takes {{job}}, {{name}}, {{index}} and {{attempt}}"
+        )
+    return os.path.expanduser(os.fsencode(given))
+
+
+def window_of(pty: Window | bool | None) -> Window | None:
+    return (24, 80) if pty is True else pty or None
 
 
 def _bytes(value: Text | int) -> bytes:
@@ -214,7 +225,7 @@ def _set_start(spec: JobSpec, options: Options) -> None:
 def _set_checkpoints(spec: JobSpec, options: Options) -> None:
     spec.requeues = options.get("requeue") or 0
     if (warning := options.get("signal")) is not None:
-        name, at, before = warning.partition("@")
+        name, at, before = str(int(warning) if isinstance(warning, int) else warning).partition("@")
         spec.warn = Warn(signal_number(name), parse_time(before) if at else _WARN_BEFORE_S)
 
 

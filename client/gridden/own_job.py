@@ -19,7 +19,7 @@ def connect(mark: str) -> Connection:
     address, (public, secret) = keys.runner_address(mark.partition(":")[0]), keys.new_pair()
     masters, master_key = msgspec.json.decode(_ask(address, b"", 5 * _ANSWER_S), type=tuple[list[str], str])
     credentials = keys.Credentials("this task", "user", masters, master_key, public, secret)
-    return Connection(credentials, before_connecting=lambda: _ask(address, public.encode(), _ANSWER_S))
+    return Connection(credentials, vouch=lambda: _ask(address, public.encode(), _ANSWER_S))
 
 
 def _ask(address: str, question: bytes, timeout_s: float) -> bytes:

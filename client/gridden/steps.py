@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gridden.connection import Connection
 from gridden.console import Completed, Console
-from gridden.options import Command, Text, argv_of, packed_variables
+from gridden.options import Command, Text, argv_of, packed_variables, window_of
 from gridden_core import indexes
 from gridden_core.consoles import StartStep, Target, World
 from gridden_core.errors import BadInput, hint
@@ -27,7 +27,7 @@ class StepOptions(TypedDict, total=False):
     shell: str | bytes | None
     env: Mapping[str, Text | int] | None
     cwd: Text | None
-    pty: Window | None
+    pty: Window | bool | None
 
 
 def running(connection: Connection, job: int, known: list[Place], wait_s: float) -> list[Place] | None:
@@ -48,7 +48,7 @@ def order(command: Command | None, options: StepOptions, has_input: bool) -> Sta
         packed_variables(options.get("env")),
         os.fsencode(os.path.abspath(os.fsdecode(cwd))) if cwd else None,
         has_input,
-        options.get("pty"),
+        window_of(options.get("pty")),
     )
     step.check()
     return step

@@ -279,7 +279,9 @@ def check_signal(number: int) -> None:
 
 def _check_per_machine(spec: JobSpec, part: Part, each: int) -> None:
     check_at_least_one("--per-machine", each)
-    require(not (spec.is_array or spec.service), "--per-machine is for a gang, which --count makes")
+    require(
+        not (spec.is_array or spec.service), "--per-machine is for a gang, and not for an array or a service"
+    )
     require(len(spec.parts) == 1, "--per-machine is for a gang of one part")
     require(part.count % each == 0, f"--count {part.count} is no multiple of --per-machine {each}")
 

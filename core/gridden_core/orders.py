@@ -97,6 +97,9 @@ class Kill(Message):
     job: int | None = None
     now: bool = False  # with no grace
     serial: int | None = None  # stop what runs only if it is this attempt
+    for_gang: bool = (
+        False  # another rank has ended. One that has been warned of its time limit may use that time
+    )
 
 
 class Recall(Message):

@@ -82,6 +82,19 @@ def test_a_gang_is_requeued_whole(shared):
     assert (job.wait(45).state, [task.attempt for task in job.tasks()]) == ("success", [2, 2])
 
 
+def test_a_rank_that_saves_for_all_is_not_cut_short_by_one_that_has_nothing_to_save(shared):
+    script = """
+        [ $GRIDDEN_ATTEMPT = 2 ] && exit
+        trap '[ $RANK = 0 ] && sleep 1 && echo saved; exit 1' USR1
+        echo up; while :; do sleep 0.05; done
+    """
+    job = shared.client.submit(shell=script, count=2, time_limit="1h", signal="USR1@1m", requeue=1)
+    wait_until(lambda: job.logs() == b"up\nup\n")
+    job.update(time_limit=60)
+    assert (job.wait(45).state, job.logs(1, attempt=1)) == ("success", b"up\nsaved\n")
+    assert "after the warning" in job.tasks()[1].attempts[0].message
+
+
 def test_each_event_is_told_once_with_the_jobs_json(shared, tmp_path):
     notify = 'echo "$GRIDDEN_EVENT $(cat)" >> told'
     job = shared.client.submit(
@@ -127,6 +140,7 @@ def test_listings_show_cards_places_reasons_and_lines(shared, tmp_path):
     job.wait(45)
     assert "bad.csv" in shared.run("tasks", job).stdout and "(bad.csv)" in shared.run("why", job).stdout
     assert "did you mean stop?" in shared.run("cancel", job, code=2).stderr
+    assert "is --not-on" in shared.run("run", "--exclude=node1", "--", "true", code=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_files_are_named_made_and_appended_to(shared, tmp_path):
 
 def test_errors_go_with_the_output_and_a_new_job_starts_the_file_afresh(shared, tmp_path):
     file = tmp_path / "log"
-    first = shared.client.submit(shell="echo one; echo two >&2", output=file)
+    first = shared.client.submit(shell="echo one; echo two > /dev/stderr", output=file)
     assert (first.wait().state, file.read_text(), first.logs()) == ("success", "one\ntwo\n", b"one\ntwo\n")
     assert shared.run("run", "-o", file, "-e", file, "--shell", "echo another job").stdout == "another job\n"
     assert file.read_text() == "another job\n"
@@ -88,6 +88,7 @@ def test_a_link_leads_nowhere_that_the_owner_could_not_go(cluster, public):
     ("pattern", "words"),
     [
         ("{indx}.out", "did you mean index"),
+        ("slurm-%j.out", "is Slurm's"),
         ("logs/", "names no file"),
         ("a{", "is a brace"),
         ("/dev/stdout", "machine"),

@@ -130,10 +130,10 @@ def test_no_step_outlives_its_command_or_its_runner(bare, tmp_path):
     )
     client = bare.start_master("--lost-after", 5).add_agent("node1", env={"PYTHONPATH": str(tmp_path)}).client
     job = client.submit(["sleep", "600"])
-    for victim in (lambda: command.pid, lambda: bare.runner_pid("node1")):
+    for runner in (None, bare.runner_pid("node1")):
         command = bare.start("exec", job, "--shell", "echo $$; exec sleep 600", stdin=subprocess.DEVNULL)
         pid = command.stdout.readline()
         assert job.info().state == "running"
-        os.kill(victim(), signal.SIGKILL)
+        os.kill(runner or command.pid, signal.SIGKILL)
         wait_until(lambda pid=pid: not alive(pid))
     assert (command.wait(45), job.wait(45).state) == (125, "failed")

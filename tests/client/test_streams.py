@@ -163,3 +163,8 @@ def test_slurms_spellings_are_taken(shared):
     info = shared.client.job(job).wait()
     assert (info.counts["success"], info.max_running, info.time_limit) == (10, 2, 86400)
     assert "1h30m, or 1m30s" in shared.run("submit", "--time-limit", "1:30", "--", "true", code=2).stderr
+
+
+def test_following_one_attempt_waits_for_it_and_shows_no_other(shared):
+    job = shared.client.submit(shell=FAILS_ONCE, retries=1, begin="0.3s")
+    assert b"".join(data for _, data in job.stream(follow=True, attempt=2)) == b"try 2\n"

@@ -93,9 +93,17 @@ def test_a_shell_at_its_prompt_does_not_hold_up_a_stop(shared):
 
 
 def test_without_a_terminal_of_ones_own_the_task_still_has_one(shared):
-    assert (
-        shared.run("run", "--pty", "--shell", "test -t 0 && wc -l", input="a\nb\n").stdout.split()[-1] == "2"
-    )
+    assert shared.run("run", "--pty", "--shell", "test -t 0 && wc -c", input="a\nb\nc").stdout.endswith("5\n")
     assert "no such program" in shared.run("run", "--pty", "--", "no-such", input="", code=125).stderr
     with pytest.raises(BadInput, match="one task"):
         shared.client.submit(["true"], pty=(24, 80), count=2)
+
+
+def test_a_person_sees_every_rank_as_it_prints_and_a_closed_window_stops_the_job(shared):
+    for words in (["--count", 2], ["--pty"]):
+        screen = Screen(shared, "run", *words, "--shell", "echo $GRIDDEN_JOBID rank ${RANK:-1}; sleep 600")
+        job = shared.client.job(screen.expect(r"(J\.\d+) rank 1")[1].decode())
+        screen.hang_up()
+        assert job.wait(45).state == "stopped"
+    with pytest.raises(BadInput, match="terminal"):
+        job.retry()

@@ -74,7 +74,9 @@ def test_a_busy_cluster_is_upgraded_and_finishes_its_work(bare, old):
     infos, grid = was.json("jobs"), was.json("grid", "show", "nightly")
 
     was.upgrade("master")
-    assert [{key: job[key] for key in infos[0]} for job in bare.json("jobs")] == infos
+    for info, job in zip(infos, bare.json("jobs"), strict=True):
+        kept = info.keys() if info["ended"] else info.keys() - {"reason"}  # it now says why a job waits
+        assert {key: job[key] for key in kept} == {key: info[key] for key in kept}
     for job, tasks in before.items():
         assert [{key: task[key] for key in tasks[0]} for task in bare.json("tasks", job)] == tasks
     assert bare.json("grid", "show", "nightly") == grid

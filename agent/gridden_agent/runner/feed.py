@@ -30,6 +30,7 @@ class Feed:
         self._fd: int | None = fd
         self._buffer = bytearray()
         self._received, self._is_whole = 0, False
+        self._in_a_line = False  # then the key only sends that off, and is needed twice
         self._waiting: tuple[Give, Answer] | None = None
 
     def give(self, piece: Give, answer: Answer) -> None:
@@ -41,7 +42,10 @@ class Feed:
         elif len(self._buffer) > limits.INPUT_CHUNK_BYTES:
             self._waiting = piece, answer
         else:
-            self._buffer += piece.data[self._received - piece.offset :] or self._end_mark
+            self._buffer += piece.data[self._received - piece.offset :] or self._end_mark * (
+                1 + self._in_a_line
+            )
+            self._in_a_line = not piece.data.endswith(b"\n")
             self._received, self._is_whole = piece.offset + len(piece.data), not piece.data
             answer(Reply())
             self._write()

@@ -1,7 +1,7 @@
 """The files of --output and --error. Only a launcher calls this, as the owner.
 
-A task writes straight to a file of its own. To one that it shares with other tasks it writes through the launcher,
-which keeps lines whole, and passes a copy to the runner so that `logs` can tell the tasks apart.
+A task writes to a pipe, and the launcher appends to the file. If the task had the file itself, a line such as
+`echo > /dev/stderr` would open it anew and empty it.
 """
 
 import contextlib
@@ -10,104 +10,123 @@ import os
 import select
 import stat
 import threading
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 
 from gridden_agent.output import Extent, is_in_proc
 from gridden_agent.runner.owner import CannotStart, show
 from gridden_core import limits, patterns
-from gridden_core.orders import Launch, OutputFile
+from gridden_core.orders import Launch
 from gridden_core.records import OUTPUT_CUT
 
 _READ_BYTES = 1 << 16
+_SILENCE_MS = 1000
 
 
 class Files:
     def __init__(self) -> None:
-        self.extents: list[Extent | None] = [None, None]  # of standard output and error, if written straight
+        self.extents: list[Extent | None] = [
+            None,
+            None,
+        ]  # of standard output and error, in files of the task's own
         self.message = ""
-        self._opened: dict[int, int] = {}  # by stream: the descriptor that the task gets
-        self._copies: list[threading.Thread] = []
+        self._files: dict[int, int] = {}  # by stream
+        self._copies: dict[int, threading.Thread] = {}  # by the task's end of the pipe
         self._is_over = False
 
     def open(self, launch: Launch, index: int, attempt: int, pipes: list[int]) -> list[int]:
         """Returns what the task writes to, in place of the runner's two pipes."""
-        fds, first = list(pipes), None
+        fds = list(pipes)
         for stream, file in enumerate((launch.output, launch.error)):
             if file is None:
-                fds[stream] = fds[0] if stream else fds[stream]  # errors go with the output
+                fds[stream] = fds[0]  # errors go with the output
                 continue
             path = os.path.join(
                 launch.cwd, patterns.expand(file.pattern, launch.job, launch.name, index, attempt)
             )
-            fd = self._opened[stream] = _open(path, fresh=attempt == 1 and not file.is_shared)
+            fd = self._files[stream] = _open(path, fresh=attempt == 1 and not file.is_shared)
             found = os.fstat(fd)
-            if first and os.path.samestat(first, found):
+            if stream and 0 in self._files and os.path.sameopenfile(self._files[0], fd):
                 fds[stream] = fds[0]
+            elif not stat.S_ISREG(found.st_mode):
+                fds[stream] = fd
+            elif file.is_shared:
+                fds[stream] = self._start(partial(self._share, fd, pipes[stream]))
             else:
-                fds[stream], first = (
-                    self._serve(stream, file, Extent(path, found.st_size), pipes[stream]),
-                    found,
-                )
+                self.extents[stream] = Extent(path, found.st_size)
+                fds[stream] = self._start(partial(self._copy, fd))
         return fds
 
     def close(self) -> None:
         """Call when the task's last process has ended."""
         self._is_over = True
-        for stream, fd in self._opened.items():
+        for fd, thread in self._copies.items():
+            os.close(fd)
+            thread.join()
+        for stream, fd in self._files.items():
             if extent := self.extents[stream]:
                 self.extents[stream] = _finished(extent, fd)
-            try:
+            with self._noting_failure():  # a network file system may tell only now that it is full
                 os.close(fd)
-            except OSError as error:  # a network file system may tell only now that it is full
-                self.message = f"{OUTPUT_CUT}: {error.strerror}"
-        for thread in self._copies:
-            thread.join()
 
-    def _serve(self, stream: int, file: OutputFile, extent: Extent, runners: int) -> int:
-        fd = self._opened[stream]
-        if not stat.S_ISREG(os.fstat(fd).st_mode):
-            return fd
-        if not file.is_shared:
-            self.extents[stream] = extent
-            return fd
-        source, self._opened[stream] = os.pipe()
-        thread = threading.Thread(target=self._copy, args=(source, fd, runners))
+    def _start(self, copy: Callable[[Iterator[bytes]], None]) -> int:
+        source, tasks_end = os.pipe()
+        thread = threading.Thread(target=copy, args=(self._pieces(source),))
         try:
             thread.start()
         except RuntimeError as error:
-            raise CannotStart(f"cannot write to {show(extent.path)}: {error}") from None
-        self._copies.append(thread)
-        return self._opened[stream]
+            raise CannotStart(f"cannot write its output file: {error}") from None
+        self._copies[tasks_end] = thread
+        return tasks_end
 
-    def _copy(self, source: int, file: int, runners: int) -> None:
-        """It does not wait for a stranger who has been handed the pipe."""
-        poll, held = select.poll(), b""
+    def _pieces(self, source: int) -> Iterator[bytes]:
+        """An empty one after each silence. It does not wait for a stranger who has been handed the pipe."""
+        poll = select.poll()
         poll.register(source, select.POLLIN)
-        while (ready := poll.poll(1000)) or not self._is_over:
+        while (ready := poll.poll(_SILENCE_MS)) or not self._is_over:
             data = os.read(source, _READ_BYTES) if ready else b""
             if ready and not data:
                 break
+            yield data
+        os.close(source)
+
+    def _copy(self, file: int, pieces: Iterator[bytes]) -> None:
+        for data in pieces:
+            with self._noting_failure():
+                _write(file, data)
+
+    def _share(self, file: int, runners: int, pieces: Iterator[bytes]) -> None:
+        """In whole lines, and with a copy for the runner, so that `logs` can tell the tasks apart."""
+        held = b""
+        for data in chain(pieces, [b""]):
             with contextlib.suppress(OSError):
                 _write(runners, data)
             lines, newline, held = (held + data).rpartition(b"\n")
-            if not ready or len(held) > limits.MIB:  # a prompt or a progress bar
-                lines, newline, held = lines + newline, held, b""
-            self._append(file, lines + newline)
-        self._append(file, held)
-        for fd in (source, file):
-            with contextlib.suppress(OSError):
-                os.close(fd)
+            if not data or len(held) > limits.MIB:  # a prompt or a progress bar
+                newline, held = newline + held, b""
+            if newline:
+                with self._noting_failure(), _locked(file):
+                    _write(file, lines + newline)
 
-    def _append(self, file: int, data: bytes) -> None:
-        """Under a lock, since on NFS two machines that append would overwrite each other."""
-        if data:
-            with contextlib.suppress(OSError):
-                fcntl.lockf(file, fcntl.LOCK_EX)
-            try:
-                _write(file, data)
-            except OSError as error:
-                self.message = f"{OUTPUT_CUT}: {error.strerror}"
-            with contextlib.suppress(OSError):
-                fcntl.lockf(file, fcntl.LOCK_UN)
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.message = f"{OUTPUT_CUT}: {error.strerror}"
+
+
+@contextlib.contextmanager
+def _locked(file: int) -> Iterator[None]:
+    """On NFS, two machines that append would overwrite each other. Some file systems have no locks."""
+    with contextlib.suppress(OSError):
+        fcntl.lockf(file, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            fcntl.lockf(file, fcntl.LOCK_UN)
 
 
 def _open(path: bytes, fresh: bool) -> int:

@@ -175,7 +175,8 @@ class Runner:
         elif (attempt := self._allocations.obey(order)) and isinstance(order, Kill):
             # One that was paused and has been replaced must not even save its work.
             task = processes.tasks[attempt.key]
-            processes.stop(task, "stopped", at_once=order.now or (order.job is None and task.paused))
+            if not (order.for_gang and task.keep_its_warning()):
+                processes.stop(task, "stopped", at_once=order.now or (order.job is None and task.paused))
         elif isinstance(order, Retime):
             processes.look_again()
         elif isinstance(order, Lease):

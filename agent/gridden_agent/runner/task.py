@@ -4,6 +4,7 @@ A step shares its task's memory and time, is paused and stopped with it, and end
 """
 
 import os
+import time
 from collections import deque
 from signal import SIGCONT, SIGHUP, SIGKILL, SIGSTOP
 
@@ -23,6 +24,7 @@ from gridden_core.units import format_time
 
 FIRST_LOOK_S = 0.05  # a task that ends sooner costs no look at /proc
 CLOSE_LOOK_S = 0.02  # while it is being stopped, or is young and has its memory polled
+_SKEW_S = 2.0  # between the starts of a gang's tasks
 LINGER_S = 1.0  # for what its first process leaves behind to end by itself, as a `tee` or a `gzip` does
 
 
@@ -56,6 +58,7 @@ class Task:
         self._paused_s = 0.0  # which does not count against its time limit
         self._peak_mib = self._weighed_mib = 0.0
         self._warned_of: float | None = None  # the time limit that it has had its signal for
+        self._spared_for: float | None = None  # the time limit until which a stop is put off
         self._signals: deque[str] = deque(maxlen=16)  # the tokens of the latest
 
     @property
@@ -84,6 +87,13 @@ class Task:
             step.stop(now, "stopped", message or "its task was stopped", at_once)
         self.due = now
 
+    def keep_its_warning(self) -> bool:
+        """In place of a stop, if it has been warned or is about to be: it may be the rank that saves for all."""
+        limit_s, warn = self.attempt.launch.time_limit_s, self.attempt.launch.warn
+        if limit_s and warn and time.monotonic() >= self._deadline(limit_s) - warn.before_s - _SKEW_S:
+            self._spared_for = limit_s
+        return self._spared_for is not None
+
     def signal(self, number: int, token: str) -> None:
         if token not in self._signals:
             self._signals.append(token)
@@ -109,8 +119,10 @@ class Task:
         if not self.parent:
             self._measure(now)
         self.due = now + (min(max(age / 20, CLOSE_LOOK_S), 0.5) if self._polled else min(age, 2))
+        if self._spared_for not in (None, launch.time_limit_s):
+            self.stop(now, "stopped")
         if launch.time_limit_s is not None and self._stopping is None and not self.paused:
-            deadline = self.began + self._paused_s + launch.time_limit_s
+            deadline = self._deadline(launch.time_limit_s)
             self.due = min(self.due, deadline)
             if launch.warn and self._warned_of != launch.time_limit_s:
                 if now < (warn_at := deadline - launch.warn.before_s):
@@ -154,6 +166,9 @@ class Task:
         if ending and ending.started:
             started, duration_s = ending.started, ending.duration_s
         span = self.capture.finish()
+        warned = self._warned_of is not None and self._warned_of == self.attempt.launch.time_limit_s
+        if warned and not message and result not in ("exit:0", "stopped"):
+            message = "it ended after the warning of its time limit"
         if self.capture.message or self._note:
             message = "; ".join(filter(None, (message, self.capture.message, self._note)))
         return Result(
@@ -166,10 +181,11 @@ class Task:
             peak or None,
             span,
             None if result == "exit:0" else self.capture.last_lines(),
-            self._warned_of is not None
-            and self._warned_of == self.attempt.launch.time_limit_s
-            and result != "oom",
+            warned and result != "oom",
         )
+
+    def _deadline(self, limit_s: float) -> float:
+        return self.began + self._paused_s + limit_s
 
     def _deliver(self, number: int) -> None:
         """To its steps too, but not to a person's terminal."""

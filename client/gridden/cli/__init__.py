@@ -48,11 +48,30 @@ _OTHER_NAMES = {
     "retry": "rerun restart resubmit",
     "delete": "rm remove",
 }
+_SLURMS_OPTIONS = {
+    "--exclude": "--not-on",
+    "--nodelist": "--on",
+    "--gres": "--gpus",
+    "--nodes": "--count",
+    "--ntasks": "--count",
+    "--ntasks-per-node": "--per-machine",
+    "--cpus-per-task": "--cpus",
+    "--partition": "--group",
+    "--wrap": "--shell",
+    "--dependency": "--after",
+    "--mail-type": "--notify",
+}
 
 
 def _near_miss(word: str) -> str:
     meant = next((ours for ours, theirs in _OTHER_NAMES.items() if word.lower() in theirs.split()), word)
     return hint(meant, _MODULES)
+
+
+def _complaint(error: click.UsageError) -> str:
+    if isinstance(error, click.NoSuchOption) and error.option_name in _SLURMS_OPTIONS:
+        return f"{error.option_name} is Slurm's; the nearest here is {_SLURMS_OPTIONS[error.option_name]}"
+    return error.format_message()
 
 
 class _Commands(click.Group):
@@ -100,7 +119,7 @@ def main() -> NoReturn:
         print(error.format_message(), file=sys.stderr)
         code = 2
     except click.UsageError as error:
-        show.say(f"gridden: {error.format_message()}")
+        show.say(f"gridden: {_complaint(error)}")
         show.say(f"See `{error.ctx.command_path if error.ctx else 'gridden'} --help`.")
         code = 2
     except GriddenError as error:

@@ -1,10 +1,10 @@
 """The commands that look at jobs."""
 
-from typing import Any
+from typing import Any, Literal
 
 import click
 
-from gridden.cli import selection, show
+from gridden.cli import copying, selection, show
 from gridden.job import Job
 from gridden.summaries import asked_and_used, elapsed
 from gridden_core.cards import CardFilter
@@ -284,8 +284,13 @@ def logs(
     Example:
       gridden logs 12 --task 7 --stderr --tail 20
     """
+    handle = show.client().job(job_id)
+    streams: list[Literal["out", "err"]] = ["err" if stderr else "out"]
+    follows_all = follow and task is None and attempt is None
     for _, data in (
-        show.client().job(job_id).stream(task, ["err" if stderr else "out"], follow, tail, attempt=attempt)
+        copying.follow(handle, streams, tail)
+        if follows_all
+        else handle.stream(task, streams, follow, tail, attempt=attempt)
     ):
         show.write(data)
 
@@ -306,10 +311,12 @@ def why(job_id: str, json: bool) -> None:
         show.as_json(answer)
         return
     show.lines([f"{handle.id}: {answer.lines[0]}", *(f"  {line}" for line in answer.lines[1:])])
+    info = handle.info() if answer.failures else None
+    stream = "" if info and info.output and not info.error else " --stderr"
     for failure in answer.failures:
         where = ", ".join(f"{count:,} on {machine}" for machine, count in list(failure.machines.items())[:8])
         show.lines(["", f"{plural(failure.count, 'task')} ended with {failure.result}: {where}"])
-        logs = f"`gridden logs {handle.id} --task {failure.example} --stderr`"
+        logs = f"`gridden logs {handle.id} --task {failure.example}{stream}`"
         example = f"for example {f'task {failure.example}' if failure.result == 'error' else logs}"
         example += "" if failure.item is None else f" ({_short(failure.item)})"
         last_lines = [f"  | {line}" for line in failure.last_lines.splitlines()]

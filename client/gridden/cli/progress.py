@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Literal
 
-from gridden.cli import show
+from gridden.cli import copying, show
 from gridden.job import Job
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import ENDED
@@ -72,11 +72,9 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
         bar.start()
         if not job.warning:
             explain_a_wait(job, lambda text: tqdm.write(show.safe(text), sys.stderr))
-    for stream, data in job.stream(streams=streams, follow=True) if streams else ():
-        file = sys.stdout if stream == "out" else sys.stderr
-        with tqdm.external_write_mode(file) if bar else aside:
-            file.buffer.write(data)
-            file.buffer.flush()
+    for stream, data in copying.follow(job, streams) if streams else ():
+        with tqdm.external_write_mode(sys.stdout if stream == "out" else sys.stderr) if bar else aside:
+            copying.write(stream, data)
     job.wait()
     if bar:
         bar.join()

@@ -2,23 +2,16 @@
 
 import os
 import signal
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import click
 
-from gridden.cli import job_options, progress, selection, show, terminal
+from gridden.cli import copying, job_options, progress, selection, show, terminal
 from gridden.cli.piping import Piping
 from gridden.console import Console
 from gridden_core.consoles import ABORTED
 from gridden_core.jobs import require
-
-_LINE_BYTES = 1 << 16
-
-_writing = threading.Lock()
 
 
 @show.command(name="exec")
@@ -72,33 +65,17 @@ def exec(
                 piping.send_to(console, console.close)
         if pty:
             terminal.Terminal().join(consoles[0])
-        elif len(consoles) == 1:
-            for stream, data in consoles[0].read():
-                _write(stream, data)
         else:
-            list(ThreadPoolExecutor(len(consoles)).map(partial(_copy_lines, consoles), consoles))
+            sources = [_output(console, consoles) for console in consoles]
+            for stream, data in copying.side_by_side(sources) if len(sources) > 1 else sources[0]:
+                copying.write(stream, data)
     for it in consoles:
         if it.message or not (it.result or "").startswith("exit") or (everywhere and it.exit_code):
             show.say(": ".join(filter(None, (f"the step in task {it.task}", it.result, it.message))))
     return max(console.exit_code or 0 for console in consoles)
 
 
-def _copy_lines(everybody: list[Console], console: Console) -> None:
-    """Whole, so that those of several steps do not run into each other."""
-    held = {"out": b"", "err": b""}
-    for stream, data in console.read():
-        lines, newline, held[stream] = (held[stream] + data).rpartition(b"\n")
-        if len(held[stream]) > _LINE_BYTES:
-            newline, held[stream] = newline + held[stream], b""
-        _write(stream, lines + newline)
-    for name, rest in held.items():
-        _write(name, rest)
+def _output(console: Console, everybody: list[Console]) -> copying.Pieces:
+    yield from console.read()
     for other in everybody if console.message == ABORTED else ():
         other.close()
-
-
-def _write(stream: str, data: bytes) -> None:
-    file = sys.stdout if stream == "out" else sys.stderr
-    with _writing:
-        file.buffer.write(data)
-        file.buffer.flush()

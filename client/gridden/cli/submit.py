@@ -101,6 +101,8 @@ def _exit_code(job: Job, explain: bool) -> int:
             )
             advice = "" if explain else f"; see `gridden why {job.id}`"
             show.say(f"{job.id}: {show.counts(info.counts)}{first}{advice}")
+        elif not explain and job.retried_tasks(1):
+            show.say(f"{job.id}: some tasks took several attempts; see `gridden job {job.id}`")
         return int(info.state != "success")
     (task,) = job.tasks()
     if not (task.result or "").startswith("exit") or task.message or task.attempt > 1:

@@ -44,7 +44,7 @@ class Terminal:
     def join(self, console: Console) -> None:
         """Until its process has ended."""
         is_first, self._console = self._console is None, console
-        with console, _raw():
+        with _raw():
             if not os.isatty(0):
                 Piping(may_repeat=False).send_to(console, console.close)
             elif is_first:

@@ -170,6 +170,7 @@ def _spanned(its: Ranges, tasks: Ranges) -> Iterator[int]:
 
 
 def _check_choice(job: int, its: Ranges, tasks: Ranges) -> None:
-    require(tasks and indexes.rising(tasks), "the indexes of --task must rise, from 0 or more")
+    require(tasks, "no task is chosen")
+    require(indexes.rising(tasks), "the indexes of --task must rise, from 0 or more")
     if next(_spanned(its, tasks), None) is None:
         raise NotFound(f"{job_id(job)} has no such task; its indexes are from {its[0][0]} to {its[-1][1]}")

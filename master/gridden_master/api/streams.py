@@ -16,6 +16,7 @@ from gridden_core.requests import PARKED_S, Chunk
 from gridden_master.api.context import Caller, Context, Steps, Until, handles
 from gridden_master.api.jobs import own_job
 from gridden_master.model import control
+from gridden_master.model.records import Summary
 from gridden_master.model.state import Attempt, Job, Machine, State
 
 EXPORT_S = 2.0  # of work in one request
@@ -59,10 +60,18 @@ def read_output(context: Context, caller: Caller, request: ask.ReadOutput) -> St
 
 @handles(tasks=True)
 def list_running(context: Context, caller: Caller, request: ask.ListRunning) -> Steps[list[Place] | None]:
-    job = own_job(context, caller, request.job)
+    job = _job_to_enter(context, caller, request.job)
     if isinstance(job, Job) and request.wait_s > 0 and _places(job) == request.known:
         yield Until({job.number, (job.number, None)}, min(request.wait_s, PARKED_S), any_one=True)
     return _places(live) if (live := context.state.jobs.get(request.job)) else None
+
+
+def _job_to_enter(context: Context, caller: Caller, number: int) -> Job | Summary:
+    """Not for admins, since what is typed at a terminal may be a password."""
+    (job,) = context.cluster.find(number)
+    if job.facts.owner != caller.name:
+        raise Denied(f"{job_id(number)} belongs to {job.facts.owner}; nobody else may enter it")
+    return job
 
 
 def _places(job: Job) -> list[Place]:
@@ -71,11 +80,8 @@ def _places(job: Job) -> list[Place]:
 
 @handles(tasks=True, prompt=True)
 def relay(context: Context, caller: Caller, request: ask.Relay) -> Steps[Reply]:
-    """Not for admins, since what is typed at a terminal may be a password."""
     target, call = request.target, request.call
-    (job,) = context.cluster.find(target.job)
-    if job.facts.owner != caller.name:
-        raise Denied(f"{job_id(target.job)} belongs to {job.facts.owner}; nobody else may enter it")
+    _job_to_enter(context, caller, target.job)
     if caller.job is not None and not target.step:
         raise Denied("without credentials, a task can drive steps, but not its job's own input or terminal")
     require(

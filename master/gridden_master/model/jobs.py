@@ -53,14 +53,15 @@ def stop(state: State, job: Job, reason: Stop) -> None:
         if reason.now and not job.status.stop.now:
             changes.set_status(state, job, stop=replace(job.status.stop, now=True))
             changes.note(state, job, "stopped", "with no more grace", reason.by)
-            _kill(state, job, now=True)
+        if reason.cause == "user":
+            _kill(state, job, reason)
         return
     reason = replace(reason, time=state.wall)
     changes.set_status(state, job, stop=reason)
     changes.note(state, job, "requeued" if reason.cause == "requeue" else "stopped", reason.text, reason.by)
     queues.unlist(state, job)
     changes.move_unrecorded(state, job, "waiting", "stopped", job.unstarted)
-    _kill(state, job, reason.now)
+    _kill(state, job, reason)
     for allocation in list(job.allocations):
         allocations.close(state, allocation)
     for task in list(job.tasks.values()):
@@ -145,9 +146,11 @@ def _watch_begin(state: State, job: Job, begin: float) -> None:
         state.agenda.add_at(job.begin_checked_at, job)
 
 
-def _kill(state: State, job: Job, now: bool) -> None:
+def _kill(state: State, job: Job, reason: Stop) -> None:
     for allocation in allocations_in_use(job):
-        state.order(allocation.machine, Kill(allocation.number, job.number, now))
+        state.order(
+            allocation.machine, Kill(allocation.number, job.number, reason.now, for_gang=reason.is_for_gang)
+        )
 
 
 def allocations_in_use(job: Job) -> dict[Allocation, None]:

@@ -52,7 +52,10 @@ def _still_runs(state: State, attempt: Attempt) -> None:
     """Repeat the orders that it may have missed."""
     job, allocation = attempt.task.job, attempt.allocation
     if stop := attempt.stop and (job.status.stop or attempt.stop):
-        state.order(allocation.machine, Kill(allocation.number, job.number, stop.now, attempt.serial))
+        state.order(
+            allocation.machine,
+            Kill(allocation.number, job.number, stop.now, attempt.serial, stop.is_for_gang),
+        )
     elif attempt.phase is not AttemptPhase.RUNNING:
         attempts.run(state, attempt)
     if (limit_s := job.status.time_limit_s) is not None:

@@ -49,6 +49,10 @@ class Stop(Struct, frozen=True):
     now: bool = False  # with no grace
 
     @property
+    def is_for_gang(self) -> bool:
+        return not self.now and (self.cause == "gang" or (self.cause == "requeue" and self.by is None))
+
+    @property
     def job_state(self) -> str:
         return "failed" if self.cause in ("max_failures", "gang") else "stopped"
 

@@ -113,7 +113,7 @@ def _shortfall(hosts: list[Host], part: Demand, room: int) -> str:
     if part.per_machine:
         needed, able = part.count // part.per_machine, room // part.per_machine
         share = f"{plural(part.per_machine, 'task')} of {each}"
-        return f"it needs {plural(needed, 'machine')} with room for {share}, and there are {able}"
+        return f"it needs {plural(needed, 'machine')} with room for {share}, and the cluster has {able}"
     if room:
         return f"it needs room for {part.count} tasks of {each} at once, and there is for {room}"
     if part.cards or any(card_sets(host, part) for host in hosts):

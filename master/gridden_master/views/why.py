@@ -199,6 +199,6 @@ def _largest_now(state: State, terms: Offer) -> list[str]:
             room = [(kind, ANY, min(resources.plain(spare[kind]), amount)) for kind, amount in asked.items()]
             if sum(n / asked[kind] for kind, _, n in room) > sum(n / asked[kind] for kind, _, n in best):
                 best = room
-    if not (best and all(amount for _, _, amount in best)):
+    if part.exclusive or part.per_machine or not (best and all(amount for _, _, amount in best)):
         return []
     return [f"the largest such task that fits now has {describe(best)}"]

@@ -257,13 +257,15 @@ class Kind:
         """Its nice or its limits have changed."""
 
     def check_choice_of_tasks(self) -> None:
-        raise BadInput(f"{self.job.id} is no plain array, so --task cannot be used for this")
+        kind = "grid step" if self.job.facts.step else self.job.facts.kind
+        raise BadInput(f"{self.job.id} is a {kind}, whose tasks go together for this; leave --task out")
 
     def check_retry(self) -> None:
         job = self.job
         require(
             not job.facts.grid, f"{job.id} is part of {job.facts.grid}; run its `gridden grid` command again"
         )
+        require(not job.spec.terminal, f"{job.id} ran on a terminal; `gridden run --pty` gives a new one")
         require(job.status.ended or not job.status.stop, f"{job.id} has not ended; wait for it first")
 
     def reopened(self, state: State) -> None:
