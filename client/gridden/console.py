@@ -120,11 +120,8 @@ class Console:
             self._toucher.start()
 
     def _call(self, call: Call) -> Reply:
-        request, pause_s, tell_at = (
-            Relay(self._target, self.machine, call),
-            0.002,
-            time.monotonic() + RESTART_S,
-        )
+        request = Relay(self._target, self.machine, call)
+        pause_s, tell_at = 0.002, time.monotonic() + RESTART_S
         parked_s = PARKED_S if isinstance(call, Take | Give) else RESTART_S
         while not self._closed.is_set():
             asked = time.monotonic()

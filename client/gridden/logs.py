@@ -119,9 +119,8 @@ class Reader:
             if self._missing.pop(task.machine or "", None) is self._complaint:
                 self._complaint = None
             last, task = task, self._changed(task, wait=not is_awaited)
-            for number in (
-                () if self._attempt else range(last.attempt, task.attempt)
-            ):  # they have ended meanwhile
+            ended_meanwhile = () if self._attempt else range(last.attempt, task.attempt)
+            for number in ended_meanwhile:
                 if number:
                     yield from self._rest(_as_in(number, self._list(task.index, 1, number)[0]), offsets)
                 offsets, given = dict.fromkeys(self._streams, 0), set()

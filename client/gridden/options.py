@@ -225,7 +225,7 @@ def _set_start(spec: JobSpec, options: Options) -> None:
 def _set_checkpoints(spec: JobSpec, options: Options) -> None:
     spec.requeues = options.get("requeue") or 0
     if (warning := options.get("signal")) is not None:
-        name, at, before = str(int(warning) if isinstance(warning, int) else warning).partition("@")
+        name, at, before = str(warning).partition("@")
         spec.warn = Warn(signal_number(name), parse_time(before) if at else _WARN_BEFORE_S)
 
 

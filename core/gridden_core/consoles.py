@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from gridden_core import limits
 from gridden_core.indexes import LARGEST
-from gridden_core.jobs import Window, check_argv, check_path, check_window, require
+from gridden_core.jobs import Window, check_argv, check_command_size, check_path, check_window, require
 
 ABANDONED_S = 60.0  # a terminal or a step whose client has been silent for so long is stopped
 ABORTED = "it called MPI_Abort"
@@ -47,8 +47,7 @@ class StartStep(_Call):
 
     def check(self) -> None:
         check_argv(self.argv)
-        size = len(self.variables) + sum(len(arg) + 1 for arg in self.argv)
-        require(size <= limits.COMMAND_BYTES, "the command and its environment are over 2 MiB")
+        check_command_size(self.argv, len(self.variables))
         check_path(self.cwd or b"/")
         check_window(self.terminal)
         if world := self.world:

@@ -212,8 +212,7 @@ def check_job(spec: JobSpec) -> None:
         _check_part(part)
     count = sum(part.count for part in spec.parts)
     require(count <= limits.GANG_TASKS, f"a gang has at most {limits.GANG_TASKS:,} tasks; use an array")
-    size = len(spec.env) + len(spec.variables) + sum(len(arg) + 1 for part in spec.parts for arg in part.argv)
-    require(size <= limits.COMMAND_BYTES, "the command and its environment are over 2 MiB")
+    check_command_size((arg for part in spec.parts for arg in part.argv), len(spec.env) + len(spec.variables))
     require(
         len(spec.name) <= 200 and len(spec.key or "") <= 1000, "a name has at most 200 letters, a key 1,000"
     )
@@ -233,8 +232,9 @@ def check_job(spec: JobSpec) -> None:
     require(0 <= spec.grace_s < _LONGEST_S, "--grace is from 0 to ten years")
     require(0 <= spec.umask <= 0o777, "a umask is from 0 to 0o777")
     _check_start(spec)
-    for part in (part for part in spec.parts if part.per_machine is not None):
-        _check_per_machine(spec, part, part.per_machine or 0)
+    for part in spec.parts:
+        if part.per_machine is not None:
+            _check_per_machine(spec, part, part.per_machine)
     if spec.warn or spec.requeues:
         _check_checkpoints(spec)
     if spec.notify is not None or spec.notify_on:
@@ -250,6 +250,11 @@ def check_job(spec: JobSpec) -> None:
 def check_argv(argv: list[bytes]) -> None:
     require(argv and argv[0], "there is no command to run")
     require(not any(b"\0" in arg for arg in argv), "an argument cannot hold a NUL byte")
+
+
+def check_command_size(args: Iterable[bytes], env_bytes: int) -> None:
+    size = env_bytes + sum(len(arg) + 1 for arg in args)
+    require(size <= limits.COMMAND_BYTES, "the command and its environment are over 2 MiB")
 
 
 def check_path(path: bytes) -> None:

@@ -97,9 +97,7 @@ class Kill(Message):
     job: int | None = None
     now: bool = False  # with no grace
     serial: int | None = None  # stop what runs only if it is this attempt
-    for_gang: bool = (
-        False  # another rank has ended. One that has been warned of its time limit may use that time
-    )
+    for_gang: bool = False  # another rank has ended, so one that has been warned may use its time
 
 
 class Recall(Message):

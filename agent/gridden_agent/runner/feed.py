@@ -42,9 +42,8 @@ class Feed:
         elif len(self._buffer) > limits.INPUT_CHUNK_BYTES:
             self._waiting = piece, answer
         else:
-            self._buffer += piece.data[self._received - piece.offset :] or self._end_mark * (
-                1 + self._in_a_line
-            )
+            end = self._end_mark * (2 if self._in_a_line else 1)
+            self._buffer += piece.data[self._received - piece.offset :] or end
             self._in_a_line = not piece.data.endswith(b"\n")
             self._received, self._is_whole = piece.offset + len(piece.data), not piece.data
             answer(Reply())

@@ -14,8 +14,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 
-from gridden_agent.output import Extent, is_in_proc
-from gridden_agent.runner.owner import CannotStart, show
+from gridden_agent.output import Extent
+from gridden_agent.runner.owner import CannotStart
+from gridden_agent.runner.surroundings import open_file
 from gridden_core import limits, patterns
 from gridden_core.orders import Launch
 from gridden_core.records import OUTPUT_CUT
@@ -26,10 +27,8 @@ _SILENCE_MS = 1000
 
 class Files:
     def __init__(self) -> None:
-        self.extents: list[Extent | None] = [
-            None,
-            None,
-        ]  # of standard output and error, in files of the task's own
+        # Of standard output and error, where they go to files that are the task's alone.
+        self.extents: list[Extent | None] = [None, None]
         self.message = ""
         self._files: dict[int, int] = {}  # by stream
         self._copies: dict[int, threading.Thread] = {}  # by the task's end of the pipe
@@ -45,7 +44,8 @@ class Files:
             path = os.path.join(
                 launch.cwd, patterns.expand(file.pattern, launch.job, launch.name, index, attempt)
             )
-            fd = self._files[stream] = _open(path, fresh=attempt == 1 and not file.is_shared)
+            fresh = os.O_TRUNC if attempt == 1 and not file.is_shared else 0
+            fd = self._files[stream] = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh)
             found = os.fstat(fd)
             if stream and 0 in self._files and os.path.sameopenfile(self._files[0], fd):
                 fds[stream] = fds[0]
@@ -127,22 +127,6 @@ def _locked(file: int) -> Iterator[None]:
     finally:
         with contextlib.suppress(OSError):
             fcntl.lockf(file, fcntl.LOCK_UN)
-
-
-def _open(path: bytes, fresh: bool) -> int:
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (os.O_TRUNC if fresh else 0)
-    try:
-        try:
-            fd = os.open(path, flags, 0o666)
-        except FileNotFoundError:
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            fd = os.open(path, flags, 0o666)
-    except OSError as error:
-        raise CannotStart(f"cannot write to {show(path)}: {error.strerror}") from None
-    if is_in_proc(fd):
-        os.close(fd)
-        raise CannotStart(f"cannot write to {show(path)}: Permission denied")
-    return fd
 
 
 def _finished(extent: Extent, fd: int) -> Extent:

@@ -138,14 +138,17 @@ class Processes:
 
     def trespassers(self) -> dict[str, int]:
         """By GPU, a job that uses it and was not given it."""
-        users = [(gpu.id, pid) for gpu in self.settings.gpus for pid in gpu.pids]
-        by_launcher = {task.launcher.pid: task for task in self.everything()} if users else {}
+        users = [(gpu.id, self.task_of(pid)) for gpu in self.settings.gpus for pid in gpu.pids]
         return {
             id_: task.attempt.launch.job
-            for id_, pid in users
-            for task in filter(None, map(by_launcher.get, procfs.ancestors(pid)))
-            if id_ not in access.may_open(task.allocation.grant)
+            for id_, task in users
+            if task and id_ not in access.may_open(task.allocation.grant)
         }
+
+    def task_of(self, pid: int) -> Task | None:
+        """The task or step that this process is part of."""
+        above = set(procfs.ancestors(pid))
+        return next((task for task in self.everything() if task.launcher.pid in above), None)
 
     def reap(self) -> None:
         if busy := {launcher for launcher in self._launchers.reap() if launcher.on_news}:

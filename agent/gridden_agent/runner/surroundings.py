@@ -1,5 +1,7 @@
-"""A task's directory, environment and input file. Only a launcher calls these, as the owner."""
+"""A task's directory, environment and files. Only a launcher calls these, as the owner."""
 
+import contextlib
+import errno
 import os
 import time
 from functools import lru_cache
@@ -50,15 +52,26 @@ def open_input(launch: Launch) -> int | None:
         launch.live_input == "gone"
     ):  # reading then fails, as under nohup, and does not pass for an empty input
         return os.open(os.devnull, os.O_WRONLY)
-    if launch.stdin is None:
-        return None
+    return None if launch.stdin is None else open_file(launch.stdin, os.O_RDONLY)
+
+
+def open_file(path: bytes, flags: int) -> int:
+    """For one that may be created, the missing folders are made."""
     try:
-        fd = os.open(launch.stdin, os.O_RDONLY | os.O_NOCTTY)
+        if flags & os.O_CREAT:
+            with contextlib.suppress(FileNotFoundError):
+                return _open(path, flags)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        return _open(path, flags)
     except OSError as error:
-        raise CannotStart(f"cannot read {show(launch.stdin)}: {error.strerror}") from None
-    if is_in_proc(fd):
+        verb = "write to" if flags & os.O_WRONLY else "read"
+        raise CannotStart(f"cannot {verb} {show(path)}: {error.strerror}") from None
+
+
+def _open(path: bytes, flags: int) -> int:
+    if is_in_proc(fd := os.open(path, flags | os.O_NOCTTY, 0o666)):
         os.close(fd)
-        raise CannotStart(f"cannot read {show(launch.stdin)}: Permission denied")
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     return fd
 
 

@@ -6,7 +6,6 @@ import struct
 
 import msgspec
 
-from gridden_agent import procfs
 from gridden_agent.runner.poller import Poller
 from gridden_agent.runner.processes import Processes
 from gridden_core import keys
@@ -39,9 +38,7 @@ class Vouching:
         except BlockingIOError:
             return
         processes.recall_all()  # so that it is known what each launcher runs
-        by_launcher = {task.launcher.pid: task for task in processes.everything()}
-        ancestors = procfs.ancestors(_SENDER.unpack(control[0][2])[0])
-        task = next(filter(None, map(by_launcher.get, ancestors)), None)
+        task = processes.task_of(_SENDER.unpack(control[0][2])[0])
         if not (task and allocations.served):
             self._answer(address, b"")
         elif not data:

@@ -1,4 +1,4 @@
-"""Copies the output of tasks or steps to this command's own."""
+"""Puts the output of several tasks or steps in the order in which this command shows it."""
 
 import queue
 import sys
@@ -12,12 +12,6 @@ Pieces = Iterable[tuple[Literal["out", "err"], bytes]]
 
 _LINE_BYTES = 1 << 16
 _MOST_TASKS = 256  # that are followed at once
-
-
-def write(stream: str, data: bytes) -> None:
-    file = sys.stdout if stream == "out" else sys.stderr
-    file.buffer.write(data)
-    file.buffer.flush()
 
 
 def follow(job: Job, streams: Sequence[Literal["out", "err"]], tail: int | None = None) -> Pieces:

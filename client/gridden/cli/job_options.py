@@ -1,12 +1,11 @@
 """The options that describe a job, for `submit`, `run` and the grid commands."""
 
 import os
-from collections.abc import Callable
 from typing import Any, cast
 
 import click
 
-from gridden.cli.show import Function
+from gridden.cli import show
 from gridden.options import Options
 from gridden_core.errors import BadInput
 from gridden_core.units import parse_pairs
@@ -103,17 +102,10 @@ _WHOLE_JOB = [
 ]
 
 
-def _all(decorators: list[Any]) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        for decorator in reversed([*decorators, click.argument("command", nargs=-1, type=click.UNPROCESSED)]):
-            function = decorator(function)
-        return function
+_COMMAND = click.argument("command", nargs=-1, type=click.UNPROCESSED)
 
-    return decorate
-
-
-for_step = _all(_EACH_TASK)
-for_job = _all(_EACH_TASK + _WHOLE_JOB)
+for_step = show.stacked([*_EACH_TASK, _COMMAND])
+for_job = show.stacked([*_EACH_TASK, *_WHOLE_JOB, _COMMAND])
 
 
 def collect(given: dict[str, Any]) -> Options:

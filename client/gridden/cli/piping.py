@@ -8,15 +8,12 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from gridden.cli import show
+from gridden.console import Console
 from gridden.job import Job
 from gridden_core.errors import GriddenError
 from gridden_core.limits import INPUT_CHUNK_BYTES
-
-if TYPE_CHECKING:
-    from gridden.console import Console
 
 _GATHER_S = 0.005  # a pipe holds little, and each message costs a round trip
 _CHECK_S = 5.0  # how often a sender with nothing to send looks whether its reader is still there
@@ -49,13 +46,17 @@ class Piping:
 
         self._in_thread(send_to_each, job.stop)
 
-    def send_to(self, console: "Console", stop: Callable[[], None]) -> None:
+    def send_to(self, console: Console, stop: Callable[[], None]) -> None:
         def send() -> None:
             offset = 0
             while (data := self._piece(offset, _CHECK_S)) != b"":
-                if not (console.write(data) if data else not self._may_repeat or console.is_there()):
+                if data is None:
+                    if self._may_repeat and not console.is_there():
+                        return
+                elif console.write(data):
+                    offset += len(data)
+                else:
                     return
-                offset += len(data or b"")
             console.end_input()
 
         self._in_thread(send, stop)

@@ -74,7 +74,7 @@ def watch(job: Job, streams: Sequence[Literal["out", "err"]] = ()) -> None:
             explain_a_wait(job, lambda text: tqdm.write(show.safe(text), sys.stderr))
     for stream, data in copying.follow(job, streams) if streams else ():
         with tqdm.external_write_mode(sys.stdout if stream == "out" else sys.stderr) if bar else aside:
-            copying.write(stream, data)
+            show.write(data, stream)
     job.wait()
     if bar:
         bar.join()

@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from gridden.cli import show
-from gridden.cli.show import Function
 from gridden.client import Client
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import STATES, require
@@ -44,10 +43,7 @@ _SELECTORS = [
 ]
 
 
-def selectors(function: Function) -> Function:
-    for decorator in reversed(_SELECTORS):
-        function = decorator(function)
-    return function
+selectors = show.stacked(_SELECTORS)
 
 
 def unfinished(client: Client, job_ids: tuple[str, ...], selectors: dict[str, Any]) -> list[str]:

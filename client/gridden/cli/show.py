@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import msgspec
@@ -26,6 +26,17 @@ def credentials_option(function: Function) -> Function:
     return click.option("--credentials", metavar="FILE", expose_value=False, callback=remember, help=text)(
         function
     )
+
+
+def stacked(decorators: Sequence[Any]) -> Callable[[Function], Function]:
+    """As if they stood above a function in this order."""
+
+    def decorate(function: Function) -> Function:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
 
 
 def command(
@@ -59,9 +70,10 @@ def say(text: str) -> None:
     print(safe(text), file=sys.stderr, flush=True)
 
 
-def write(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+def write(data: bytes, stream: str = "out") -> None:
+    file = sys.stdout if stream == "out" else sys.stderr
+    file.buffer.write(data)
+    file.buffer.flush()
 
 
 def lines(texts: Iterable[str]) -> None:

@@ -3,7 +3,6 @@
 import os
 import signal
 from contextlib import ExitStack, suppress
-from functools import partial
 
 import click
 
@@ -56,9 +55,11 @@ def exec(
         if not (pty or os.isatty(0)) and (source := Piping(may_repeat=everywhere)).whole() != b"":
             piping = source
     progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
-    start = partial(show.client().job(job_id).start_steps, command, task, not everywhere, piping is not None)
+    job, window = show.client().job(job_id), terminal.window() if pty else None
     with ExitStack() as stack:
-        consoles = start(shell=shell, env=variables, cwd=cwd, pty=terminal.window() if pty else None)
+        consoles = job.start_steps(
+            command, task, not everywhere, piping is not None, shell=shell, env=variables, cwd=cwd, pty=window
+        )
         for console in consoles:
             stack.enter_context(console)
             if piping:
@@ -68,7 +69,7 @@ def exec(
         else:
             sources = [_output(console, consoles) for console in consoles]
             for stream, data in copying.side_by_side(sources) if len(sources) > 1 else sources[0]:
-                copying.write(stream, data)
+                show.write(data, stream)
     for it in consoles:
         if it.message or not (it.result or "").startswith("exit") or (everywhere and it.exit_code):
             show.say(": ".join(filter(None, (f"the step in task {it.task}", it.result, it.message))))

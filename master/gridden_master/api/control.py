@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from itertools import islice, takewhile
 
-from gridden_core import indexes, limits
+from gridden_core import indexes
 from gridden_core import requests as ask
 from gridden_core.errors import BadInput, NotFound
 from gridden_core.indexes import Ranges
 from gridden_core.jobs import check_signal, job_id, require
 from gridden_core.records import Released
 from gridden_master.api.context import Caller, Context, Steps, handles
-from gridden_master.api.jobs import own_job
+from gridden_master.api.jobs import own_job, own_jobs
 from gridden_master.model import events
 from gridden_master.model.records import StoredJob, Summary
 from gridden_master.model.state import Job
@@ -25,7 +25,7 @@ def stop(context: Context, caller: Caller, request: ask.Stop) -> Steps[None]:
     unknown = survivors.keys() - state.jobs.keys()
     for number in unknown.intersection(request.jobs):
         caller.must_own(job_id(number), survivors[number])
-    _own_jobs(context, caller, [number for number in request.jobs if number not in unknown])
+    own_jobs(context, caller, [number for number in request.jobs if number not in unknown])
     for number in sorted(request.jobs, reverse=True):  # so that none starts in the place of an older one
         context.cluster.apply(events.Stopped(number, caller.name, request.now))
         yield None
@@ -45,7 +45,7 @@ def stop_tasks(context: Context, caller: Caller, request: ask.StopTasks) -> Step
 @handles(writes=True)
 def hold(context: Context, caller: Caller, request: ask.HoldJobs) -> list[str]:
     """Returns those that had not ended."""
-    live = [job for job in _own_jobs(context, caller, request.jobs) if isinstance(job, Job)]
+    live = [job for job in own_jobs(context, caller, request.jobs) if isinstance(job, Job)]
     context.cluster.apply(events.Held([job.number for job in live], caller.name))
     return [job.id for job in live]
 
@@ -57,7 +57,7 @@ def release(context: Context, caller: Caller, request: ask.ReleaseJobs) -> Relea
         live = context.state.jobs.values()
         held = [job for job in live if (is_admin if job.status.held else job.status.held_by == caller.name)]
     else:
-        chosen = _own_jobs(context, caller, list(set(request.jobs)))
+        chosen = own_jobs(context, caller, list(set(request.jobs)))
         held = [job for job in chosen if isinstance(job, Job) and (job.status.held or job.status.held_by)]
     numbers = sorted(job.number for job in held)
     released: Released = context.cluster.apply(events.HoldsReleased(numbers, caller.name, is_admin))
@@ -136,13 +136,6 @@ def _whole(context: Context, number: int) -> tuple[int | StoredJob, events.Outco
         return number, history.outcomes(job.blockers)
     (stored,) = history.whole([number])
     return stored, history.outcomes(stored.blockers)
-
-
-def _own_jobs(context: Context, caller: Caller, numbers: list[int]) -> list[Job | Summary]:
-    require(len(numbers) <= limits.PAGE_ROWS, "too many jobs in one message")
-    for job in (found := context.cluster.find(*numbers)):
-        caller.must_own(job_id(job.facts.number), job.facts.owner)
-    return found
 
 
 def _live_job(context: Context, caller: Caller, request: ask.SignalTasks | ask.Requeue) -> Job:

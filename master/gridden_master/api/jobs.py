@@ -18,9 +18,14 @@ from gridden_master.views import obstacles
 
 
 def own_job(context: Context, caller: Caller, number: int) -> Job | Summary:
-    (job,) = context.cluster.find(number)
-    caller.must_own(job_id(number), job.facts.owner)
-    return job
+    return own_jobs(context, caller, [number])[0]
+
+
+def own_jobs(context: Context, caller: Caller, numbers: list[int]) -> list[Job | Summary]:
+    require(len(numbers) <= limits.PAGE_ROWS, "too many jobs in one message")
+    for job in (found := context.cluster.find(*numbers)):
+        caller.must_own(job_id(job.facts.number), job.facts.owner)
+    return found
 
 
 @handles(writes=True)

@@ -34,8 +34,8 @@ def release(state: State, event: events.HoldsReleased) -> Released:
             released.still_held.append(job_id(job.number))
             continue
         held_by = job.status.held_by if job.status.held and job.status.held_by != event.by else None
-        changes.set_status(state, job, held=False, held_by=held_by)
-        changes.set_status(state, job, ready=job.status.ready if job.status.started else state.wall)
+        ready = job.status.ready if job.status.started else state.wall
+        changes.set_status(state, job, held=False, held_by=held_by, ready=ready)
         changes.note(state, job, "released", by=event.by)
         state.agenda.add(job)
         released.jobs.append(job.id)

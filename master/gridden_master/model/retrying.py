@@ -47,14 +47,14 @@ def retry_tasks(state: State, event: events.TasksRetried) -> int:
     return len(chosen)
 
 
-def revive(state: State, event: events.Revived) -> bool:
-    """Only the tasks that never ran wait again. False if something else stands in its way too."""
+def revive(state: State, event: events.Revived) -> None:
+    """Only the tasks that never ran wait again. Nothing changes if something else stands in its way too."""
     job = _find(state, event.job)
     try:
         jobs.check_blockers(job, event.outcomes)
         _take_up(state, job, {})
     except BadInput:
-        return False
+        return
     changes.set_status(state, job, retry_token=event.token, rest=None)
     changes.note(state, job, "retried", f"{job_id(event.after)} was retried")
     jobs.resume(state, job)
@@ -62,7 +62,6 @@ def revive(state: State, event: events.Revived) -> bool:
         state, job, "stopped", "waiting", job.tally.counts["stopped"] - event.stopped_by_hand
     )
     jobs.follow_blockers(state, job, event.outcomes)
-    return True
 
 
 def _find(state: State, job: int | StoredJob) -> Job:

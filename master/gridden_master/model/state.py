@@ -307,9 +307,7 @@ class Effects:
     wants_round: bool = False
     ended: list[Job] = field(default_factory=list)
     moved: list[Task] = field(default_factory=list)
-    to_notify: list[tuple[Job, str]] = field(
-        default_factory=list
-    )  # each with its event; for the reactor itself
+    to_notify: list[tuple[Job, str]] = field(default_factory=list)  # with the event; for the reactor
     log: list[str] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)  # for metrics
     waits: list[float] = field(default_factory=list)  # likewise
@@ -332,9 +330,7 @@ class State:
 
     jobs: dict[int, Job] = field(default_factory=dict)  # those that have not ended
     dependents: dict[int, dict[Job, None]] = field(default_factory=dict)
-    chained: dict[int, dict[Job, None]] = field(
-        default_factory=dict
-    )  # those that run after each task of a job
+    chained: dict[int, dict[Job, None]] = field(default_factory=dict)  # likewise, task by task
     environments: WeakValueDictionary[bytes, Environment] = field(default_factory=WeakValueDictionary)
     shared_queues: dict[Hashable, Queue] = field(default_factory=dict)
     idle: dict[Allocation, None] = field(default_factory=dict)
