@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks import extremes, features, scale, streams, throughput
+from benchmarks import extremes, features, scale, slurm, streams, throughput
 from benchmarks.peers import SMALL_ENV
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
         *(features.mixed, features.urgent, features.commands, features.idle, features.grid, features.history),
         *(features.replay, features.retention, scale.fleet),
         *streams.ALL,
+        *(slurm.slurm, slurm.slurm_starts),
         *extremes.ALL,
     )
 }

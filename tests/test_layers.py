@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import REPO
 
-PARTS = ("agent", "algorithms", "client", "core", "dashboard", "master", "simulator")
+PARTS = ("agent", "algorithms", "client", "core", "dashboard", "master", "simulator", "slurm")
 MODULES = {
     ".".join(path.relative_to(REPO / part).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
         path.read_text()
@@ -53,6 +53,17 @@ def test_the_parts_import_core_and_never_each_other(part):
         if name in MODULES
     }
     assert used <= {"gridden_core", f"gridden_{part}"}
+
+
+def test_slurms_commands_stand_on_the_python_api_alone():
+    used = {name for module in within("gridden_slurm") for name in imports(module) if name in MODULES}
+    assert {name.split(".")[0] for name in used} == {"gridden", "gridden_core", "gridden_slurm"}
+    assert not used & {
+        *within("gridden.cli"),
+        "gridden.connection",
+        "gridden_core.requests",
+        "gridden_core.wire",
+    }
 
 
 @pytest.mark.parametrize("layer", MASTER_LAYERS)

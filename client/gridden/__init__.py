@@ -7,14 +7,16 @@ job.wait()
 print(job.logs())
 """
 
+from gridden.claims import Rank, Step
 from gridden.client import Client
 from gridden.console import Completed, Console
 from gridden.job import Job
 from gridden.options import Options, job_spec
 from gridden.throwaway import local_cluster
 from gridden_core import VERSION
+from gridden_core.consoles import Share
 from gridden_core.errors import BadInput, Denied, GriddenError, GridError, NotFound, Unreachable
-from gridden_core.records import JobInfo, MachineInfo, TaskInfo, Why
+from gridden_core.records import Entry, JobInfo, MachineInfo, TaskInfo, Why
 
 __version__ = VERSION
 __all__ = [
@@ -23,6 +25,7 @@ __all__ = [
     "Completed",
     "Console",
     "Denied",
+    "Entry",
     "GridError",
     "GriddenError",
     "Job",
@@ -30,6 +33,9 @@ __all__ = [
     "MachineInfo",
     "NotFound",
     "Options",
+    "Rank",
+    "Share",
+    "Step",
     "TaskInfo",
     "Unreachable",
     "Why",

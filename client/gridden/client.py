@@ -17,11 +17,12 @@ from gridden_core import files, keys, requests
 from gridden_core.errors import BadInput, GriddenError
 from gridden_core.jobs import JobSpec, check_job, job_number, job_numbers
 from gridden_core.records import (
+    Entry,
+    EntryPage,
     JobInfo,
     JobPage,
     KeyInfo,
     MachineInfo,
-    PastJob,
     Receipt,
     Released,
     Route,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from gridden.grid import Grid
     from gridden.moments import Moment
     from gridden_core.grid import GridInfo
+    from gridden_core.past import PastJob
 
 Jobs = Job | str | int | Iterable[Job | str | int]
 _MAYBE_BYTES: Any = bytes | None
@@ -134,6 +136,31 @@ class Client:
                 return found[::-1]
             before = job_number(found[-1].id)
 
+    def entries(
+        self,
+        jobs: Jobs | None = None,
+        owners: Iterable[str] | None = None,
+        names: Iterable[str] | None = None,
+        ended_since: float | None = None,
+    ) -> list[Entry]:
+        """The queue, oldest first: a line for each job, and for each task of an array that has been started.
+
+        It is many times quicker than `jobs`. What has ended is left out, unless it did so since this Unix time.
+        """
+        request = requests.ListEntries(
+            None if jobs is None else job_numbers(jobs),
+            None if owners is None else list(owners),
+            None if names is None else list(names),
+            ended_since,
+        )
+        found: list[Entry] = []
+        while True:
+            page = self._connection.ask(request, EntryPage, SLOW_S)
+            found += page.entries
+            if page.rest is None:
+                return found
+            request.start = page.rest
+
     def wait(self, jobs: Jobs, timeout: float | None = None) -> list[JobInfo]:
         """Until all have ended. Raises TimeoutError; with no timeout it rides out a restart of the master."""
         return wait_for(self._connection, job_numbers(jobs), timeout)
@@ -157,8 +184,10 @@ class Client:
             released.still_held += answer.still_held
         return released
 
-    def history(self, span: str | float) -> list[PastJob]:
+    def history(self, span: str | float) -> list["PastJob"]:
         """The jobs that ended within this span or have yet to, with the start and end of each task."""
+        from gridden_core.past import PastJob
+
         past: dict[str, PastJob] = {}
         request = requests.ListPastJobs(parse_time(span))
         while page := self._connection.ask(request, list[PastJob]):

@@ -11,16 +11,20 @@ from gridden.results import exit_code
 from gridden_core.consoles import (
     ABANDONED_S,
     Call,
+    Claim,
+    Claimed,
     Close,
     Give,
     Reply,
     Resize,
+    SignalSteps,
     StartStep,
+    StopSteps,
     Take,
     Target,
     Touch,
 )
-from gridden_core.errors import GriddenError
+from gridden_core.errors import BadInput, GriddenError
 from gridden_core.limits import INPUT_CHUNK_BYTES
 from gridden_core.requests import PARKED_S, Relay
 
@@ -62,8 +66,19 @@ class Console:
     def start(self, step: StartStep) -> Self:
         if self._call(step).state == "gone":
             self.result, self.message = _LOST
-        self._keep_in_touch()
+        self.keep_in_touch()
         return self
+
+    def claim(self, claim: Claim) -> Claimed:
+        """It holds until this is closed."""
+        self.keep_in_touch()
+        reply = self._call(claim)
+        if reply.claimed is None:
+            raise BadInput((reply.ending or _LOST)[1])
+        return reply.claimed
+
+    def reach_steps(self, call: SignalSteps | StopSteps) -> None:
+        self._call(call)
 
     def write(self, data: bytes) -> bool:
         """To its standard input, at its pace. False if it reads no more."""
@@ -85,7 +100,7 @@ class Console:
 
     def read(self) -> Iterator[tuple[Literal["out", "err"], bytes]]:
         """Its output in pieces, each with its stream, until it has ended. It waits while nobody reads."""
-        self._keep_in_touch()
+        self.keep_in_touch()
         while self.result is None:
             reply = self._call(Take(*self._read))
             if reply.out:
@@ -107,7 +122,7 @@ class Console:
             with suppress(GriddenError):  # the runner then stops it when it has missed us for long enough
                 self._connection.tell(Relay(self._target, self.machine, Close()))
 
-    def _keep_in_touch(self) -> None:
+    def keep_in_touch(self) -> None:
         """So that the runner knows that we are still there, also while we neither read nor write."""
 
         def touch() -> None:
@@ -122,7 +137,7 @@ class Console:
     def _call(self, call: Call) -> Reply:
         request = Relay(self._target, self.machine, call)
         pause_s, tell_at = 0.002, time.monotonic() + RESTART_S
-        parked_s = PARKED_S if isinstance(call, Take | Give) else RESTART_S
+        parked_s = PARKED_S if isinstance(call, Take | Give | Claim) else RESTART_S
         while not self._closed.is_set():
             asked = time.monotonic()
             if (reply := self._connection.ask(request, Reply, parked_s, patient=True)).state != "later":

@@ -11,14 +11,15 @@ from gridden.connection import Connection
 from gridden.console import Completed, Console
 from gridden.parts import signal_number
 from gridden_core import indexes, requests
-from gridden_core.consoles import Target
+from gridden_core.consoles import Share, Target
 from gridden_core.errors import GriddenError
 from gridden_core.indexes import Ranges
-from gridden_core.jobs import ENDED, job_id, require
+from gridden_core.jobs import ENDED, Reach, check_reach, job_id, require
 from gridden_core.records import JobInfo, Place, Story, TaskInfo, Why
 from gridden_core.units import parse_time
 
 if TYPE_CHECKING:
+    from gridden.claims import Step
     from gridden.options import Command
     from gridden.steps import StepOptions
 
@@ -132,6 +133,31 @@ class Job:
         places = steps.choose(self._connection, self.number, _ranges(tasks))
         return steps.start(self._connection, self.number, places[:1] if first else places, step)
 
+    def claim(
+        self, shares: Sequence[Share], task: int | None = None, on: Sequence[str] | None = None
+    ) -> "Step":
+        """Wait until no other claim has these shares, each in another task: of all that run, or of this one alone.
+
+        `on` names the machines to choose from, the best first.
+        """
+        from gridden import claims, steps
+
+        return claims.claim(
+            self._connection,
+            self.number,
+            steps.choose(self._connection, self.number, _ranges(task)),
+            shares,
+            on,
+        )
+
+    def step(self, number: int, task: int | None = None) -> "Step":
+        """A handle to signal or stop the step that another process has claimed."""
+        from gridden import claims, steps
+
+        return claims.Step(
+            self._connection, self.number, number, steps.choose(self._connection, self.number, _ranges(task))
+        )
+
     def consoles(self) -> Iterator[Console]:
         """For a job on a terminal or with live input: one for each attempt as it starts, until the job has ended."""
         from gridden import steps
@@ -194,10 +220,11 @@ class Job:
     def release(self) -> None:
         self._connection.tell(requests.ReleaseJobs([self.number]))
 
-    def signal(self, signal: str | int, tasks: Tasks | None = None) -> int:
+    def signal(self, signal: str | int, tasks: Tasks | None = None, reach: Reach = "handlers") -> int:
         """To its running tasks, or those among these. Returns how many."""
+        check_reach(reach)
         request = requests.SignalTasks(
-            self.number, _ranges(tasks), signal_number(signal), os.urandom(8).hex()
+            self.number, _ranges(tasks), signal_number(signal), os.urandom(8).hex(), reach
         )
         return self._connection.ask(request, int)
 

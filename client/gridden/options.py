@@ -12,7 +12,19 @@ from gridden.parts import ONE_CORE, ingress, request, shell_argv, signal_number
 from gridden.surroundings import Surroundings, surroundings
 from gridden_core import indexes, limits
 from gridden_core.errors import BadInput, hint
-from gridden_core.jobs import JobSpec, Part, Warn, Window, check_input, job_numbers, pack_env, require
+from gridden_core.jobs import (
+    JobSpec,
+    OpenMode,
+    Part,
+    Reach,
+    Warn,
+    Window,
+    check_input,
+    check_reach,
+    job_numbers,
+    pack_env,
+    require,
+)
 from gridden_core.resources import ANY, CORE
 from gridden_core.units import parse_size, parse_time
 
@@ -75,6 +87,14 @@ class Options(TypedDict, total=False):
     output: Text | None
     error: Text | None
     pty: Window | bool | None
+    labels: Mapping[str, str] | None
+    # The command has no options for these, which docs/python.md explains.
+    script: str | bytes | None
+    setup: str | bytes | None
+    led: bool | None
+    numbered: bool | None
+    open_mode: OpenMode | None
+    signal_reach: Reach | None
 
 
 def job_spec(command: Command | None = None, **options: Unpack[Options]) -> JobSpec:
@@ -96,7 +116,19 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
     spec.shell = not command
     for part in spec.parts:
         _override_part(part, options)
-    for name in ("name", "group", "nice", "max_running", "max_failures", "retries", "key", "service"):
+    for name in (
+        "name",
+        "group",
+        "nice",
+        "max_running",
+        "max_failures",
+        "retries",
+        "key",
+        "service",
+        "led",
+        "numbered",
+        "open_mode",
+    ):
         if (value := options.get(name)) is not None:
             setattr(spec, name, value)
     spec.name = spec.name.encode(errors="replace").decode()
@@ -104,8 +136,10 @@ def _build(here: Surroundings, command: Command | None, options: Options) -> Job
         spec.grace_s = parse_time(grace)
     _set_start(spec, options)
     _set_checkpoints(spec, options)
-    if (notify := options.get("notify")) is not None:
-        spec.notify = os.fsencode(notify)
+    for name in ("notify", "script", "setup"):
+        if (text := options.get(name)) is not None:
+            setattr(spec, name, os.fsencode(text))  # type: ignore[arg-type]
+    spec.labels = dict(options.get("labels") or {})
     spec.notify_on = [event.lower() for event in _words(options.get("notify_on"))]
     _set_array(spec, options)
     _set_surroundings(spec, here, options)
@@ -226,7 +260,8 @@ def _set_checkpoints(spec: JobSpec, options: Options) -> None:
     spec.requeues = options.get("requeue") or 0
     if (warning := options.get("signal")) is not None:
         name, at, before = str(warning).partition("@")
-        spec.warn = Warn(signal_number(name), parse_time(before) if at else _WARN_BEFORE_S)
+        check_reach(reach := options.get("signal_reach") or "handlers")
+        spec.warn = Warn(signal_number(name), parse_time(before) if at else _WARN_BEFORE_S, reach)
 
 
 def _set_array(spec: JobSpec, options: Options) -> None:

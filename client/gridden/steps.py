@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypedDict
 
 from msgspec.structs import replace
@@ -72,11 +71,16 @@ def start(connection: Connection, job: int, places: list[Place], step: StartStep
     """One in each place. Several make one world for MPI."""
     name = os.urandom(12).hex()
     consoles = [Console(connection, Target(job, it.task, it.attempt, name), it.machine) for it in places]
+    return start_all(consoles, [step] * len(places), f"step {name[:12]}" if len(places) > 1 else None)
+
+
+def start_all(consoles: list[Console], orders: list[StartStep], world: str | None) -> list[Console]:
+    if world:
+        orders = [replace(it, world=World(world, rank, len(orders))) for rank, it in enumerate(orders)]
     if len(consoles) == 1:
-        return [consoles[0].start(step)]
-    orders = [
-        replace(step, world=World(f"step {name[:12]}", rank, len(places))) for rank in range(len(places))
-    ]
+        return [consoles[0].start(orders[0])]
+    from concurrent.futures import ThreadPoolExecutor
+
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map(Console.start, consoles, orders))
 

@@ -18,7 +18,8 @@ _OF_A_LOGIN = re.compile(
 )
 # What a task that submits must not hand on, since the new job may not set them itself.
 _OF_A_TASK = (
-    rb"GRIDDEN_(ITEM|RANK|LOCAL_RANK|EVENT|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|UGPSM_DATA\w*|PORT\d*"
+    rb"GRIDDEN_(ITEM|TASK_NUMBER|MACHINES|RANK|LOCAL_RANK|EVENT|SIZE|HOSTS|LEADER|GRID|STEP|PREVIOUS_EXIT)|"
+    rb"UGPSM_DATA\w*"
 )
 _OF_A_GANG = (
     rb"|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|(PET_)?MASTER_(ADDR|PORT)|PET_(NNODES|NODE_RANK)|"
@@ -49,7 +50,8 @@ def _inherited(variables: tuple[tuple[bytes, bytes], ...]) -> bytes:
     env = {name: value for name, value in variables if not _OF_A_LOGIN.fullmatch(name)}
     if b"GRIDDEN_JOBID" in env:
         given = _threads_given(env)
-        its_own = re.compile(_OF_A_TASK + (_OF_A_GANG if b"GRIDDEN_LOCAL_RANK" in env else b""))
+        of_a_gang = _OF_A_GANG if b"GRIDDEN_LOCAL_RANK" in env else b""
+        its_own = re.compile(_OF_A_TASK + of_a_gang + (rb"|PORT\d*" if b"PORT0" in env else b""))
         env = {
             name: value
             for name, value in env.items()

@@ -10,7 +10,15 @@ from msgspec import Struct
 
 from gridden_core import limits
 from gridden_core.indexes import LARGEST
-from gridden_core.jobs import Window, check_argv, check_command_size, check_path, check_window, require
+from gridden_core.jobs import (
+    Window,
+    check_argv,
+    check_command_size,
+    check_path,
+    check_signal,
+    check_window,
+    require,
+)
 
 ABANDONED_S = 60.0  # a terminal or a step whose client has been silent for so long is stopped
 ABORTED = "it called MPI_Abort"
@@ -21,6 +29,10 @@ class Target(Struct, array_like=True, frozen=True):
     index: int
     attempt: int
     step: str = ""  # chosen by its client; empty for the task itself
+
+    @property
+    def task(self) -> "Target":
+        return Target(self.job, self.index, self.attempt)
 
 
 class World(Struct, array_like=True, frozen=True):
@@ -44,10 +56,11 @@ class StartStep(_Call):
     has_input: bool = False
     terminal: Window | None = None
     world: World | None = None
+    env: bytes | None = None  # in place of the job's environment
 
     def check(self) -> None:
         check_argv(self.argv)
-        check_command_size(self.argv, len(self.variables))
+        check_command_size(self.argv, len(self.variables) + len(self.env or b""))
         check_path(self.cwd or b"/")
         check_window(self.terminal)
         if world := self.world:
@@ -86,7 +99,55 @@ class Close(_Call):
     """The client leaves. If the process still runs, it is stopped."""
 
 
-Call = StartStep | Take | Give | Resize | Touch | Close
+class SignalSteps(_Call):
+    """To the processes of the step that is named, and of those whose names go on from that with a dot."""
+
+    number: int
+    token: str  # the same if it is sent again
+
+    def check(self) -> None:
+        check_signal(self.number)
+        require(len(self.token) < 100, "the token is too long")
+
+
+class StopSteps(_Call):
+    """Likewise. Their output can still be taken."""
+
+    now: bool = False  # with no grace
+
+
+class Share(Struct, array_like=True, frozen=True):
+    """A part of what one task has."""
+
+    cpus: float | None = None  # None for all
+    gpus: int = 0
+
+
+class Claim(_Call):
+    """Answered when each share is free in another of these tasks. They stay taken until the client leaves."""
+
+    shares: list[Share]
+    among: list[int]
+
+    def check(self) -> None:
+        require(0 < len(self.shares) <= len(set(self.among)), "each share needs a task of its own")
+        require(len(self.among) <= limits.GANG_TASKS, "too many tasks")
+        require(all(0 <= (it.cpus or 0) < 1e9 and it.gpus >= 0 for it in self.shares), "a bad share")
+
+
+class Spot(Struct, array_like=True, frozen=True):
+    """Where a share lies."""
+
+    task: int
+    cards: list[int]  # by their positions in that task's $CUDA_VISIBLE_DEVICES
+
+
+class Claimed(Struct, array_like=True):
+    number: int  # the claims of an attempt count from 0
+    spots: list[Spot]
+
+
+Call = StartStep | Take | Give | Resize | Touch | Close | SignalSteps | StopSteps | Claim
 
 
 class Reply(Struct, array_like=True):
@@ -95,3 +156,4 @@ class Reply(Struct, array_like=True):
     out: bytes = b""
     err: bytes = b""
     ending: tuple[str, str] | None = None  # the result and its message, with the last of the output
+    claimed: Claimed | None = None

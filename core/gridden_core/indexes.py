@@ -47,9 +47,9 @@ def rising(ranges: Ranges) -> bool:
     )
 
 
-def compress(indexes: Iterable[int]) -> Ranges:
-    """From rising indexes."""
-    ranges: Ranges = []
+def compress(indexes: Iterable[int], onto: Ranges | None = None) -> Ranges:
+    """From rising indexes. They are added to `onto`, if that has lower ones."""
+    ranges = onto or []
     for index in indexes:
         if ranges and index == ranges[-1][1] + ranges[-1][2]:
             ranges[-1] = (ranges[-1][0], index, ranges[-1][2])
@@ -79,6 +79,10 @@ def first_missing(ranges: Ranges, among: Ranges) -> int | None:
                 return first
             first += step if step % theirs.step else (theirs[-1] - first) // step * step + step
     return None
+
+
+def clip(ranges: Ranges, start: int) -> Ranges:
+    return [(it[0], it[-1], it.step) for it in _from(ranges, start) if it]
 
 
 def size(ranges: Ranges, start: int = 0) -> int:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -28,6 +29,9 @@ NOTIFY_EVENTS = ("start", "end", "failure")
 _LONGEST_S = 10 * 366 * 86400
 
 Window = tuple[int, int]  # a terminal's rows and columns
+OpenMode = Literal["append", "truncate"]  # of output files, whatever the attempt
+# Which processes of a task get a signal. docs/python.md has a table.
+Reach = Literal["handlers", "command", "steps", "all"]
 
 
 class Ingress(Struct, frozen=True, order=True):
@@ -72,6 +76,24 @@ class Warn(Struct, frozen=True):
 
     signal: int
     before_s: float
+    reach: Reach = "handlers"
+
+
+class Numbering(Struct, frozen=True, array_like=True):
+    """Of an array whose tasks have job numbers: the last index has the job's own, and the others follow that."""
+
+    first: int  # its lowest and highest index
+    last: int
+
+    @property
+    def span(self) -> int:
+        return self.last - self.first + 1
+
+    def number(self, job: int, index: int) -> int:
+        return job + (index - self.first + 1) % self.span
+
+    def index(self, job: int, number: int) -> int | None:
+        return self.first + (number - job - 1) % self.span if 0 <= number - job < self.span else None
 
 
 class JobSpec(Struct, omit_defaults=True):
@@ -113,6 +135,12 @@ class JobSpec(Struct, omit_defaults=True):
     output: bytes | None = None  # see `patterns`
     error: bytes | None = None
     terminal: Window | None = None
+    labels: dict[str, str] = {}
+    script: bytes | None = None  # a copy of it runs in place of the command's first word
+    setup: bytes | None = None  # text for bash, which then becomes the command
+    led: bool = False  # a gang whose first task alone runs the command; the others keep places for its steps
+    numbered: bool = False  # each task of the array takes up a job number; see `Numbering`
+    open_mode: OpenMode | None = None
 
     @property
     def dependencies(self) -> set[int]:
@@ -241,10 +269,35 @@ def check_job(spec: JobSpec) -> None:
         _check_notify(spec)
     require(rlimits.are_valid(spec.rlimits), "those are no resource limits")
     check_input(spec.input or b"")
+    if spec.labels or spec.led or spec.numbered or spec.open_mode or spec.script is not None or spec.setup:
+        _check_rare_options(spec)
     if spec.is_array:
         _check_array(spec, count)
     elif spec.max_running and not spec.service:
         require(spec.max_running >= count, "a gang starts whole; --max-running is for arrays")
+
+
+def _check_rare_options(spec: JobSpec) -> None:
+    size = sum(len(name) + len(text) + 1 for name, text in spec.labels.items())
+    require(
+        size <= limits.LABELS_BYTES, f"a job's labels have at most {limits.LABELS_BYTES:,} letters in all"
+    )
+    for name in spec.labels:
+        check_name("a label", name)
+    require(len(spec.script or b"") <= limits.SCRIPT_BYTES, "a script is at most 4 MiB")
+    require(spec.script is None or spec.script.startswith(b"#!"), "a script must begin with a #! line")
+    require(not (spec.script and spec.shell), "a script needs a command: its name, and its arguments")
+    setup = spec.setup or b""
+    require(len(setup) < limits.VALUE_BYTES and b"\0" not in setup, "the text of setup cannot be run")
+    require(spec.open_mode in (None, *get_args(OpenMode)), "open_mode is append or truncate")
+    require(not spec.led or (len(spec.parts) == 1 and not spec.service), "led is for a gang of one part")
+    if spec.numbered:
+        require(spec.array, "numbered is for an array of indexes")
+        span = spec.array[-1][1] - spec.array[0][0] if spec.array else 0
+        require(
+            span < limits.NUMBERED_SPAN,
+            f"its indexes must lie within {limits.NUMBERED_SPAN - 1:,} of each other",
+        )
 
 
 def check_argv(argv: list[bytes]) -> None:
@@ -269,7 +322,7 @@ def check_window(window: Window | None) -> None:
 def _check_terminal(spec: JobSpec, count: int) -> None:
     check_window(spec.terminal)
     require(
-        count == 1 and not (spec.is_array or spec.service),
+        (count == 1 or spec.led) and not (spec.is_array or spec.service),
         "--pty is for a job of one task; `gridden exec JOB --task INDEX --pty` enters any other",
     )
     require(
@@ -280,6 +333,12 @@ def _check_terminal(spec: JobSpec, count: int) -> None:
 
 def check_signal(number: int) -> None:
     require(1 <= number <= 64, f"a signal's number is from 1 to 64, not {number}")
+
+
+def check_reach(reach: str) -> None:
+    require(
+        reach in get_args(Reach), f"a signal reaches one of {', '.join(get_args(Reach))}; not {reach[:50]!r}"
+    )
 
 
 def _check_per_machine(spec: JobSpec, part: Part, each: int) -> None:

@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gridden_core import jobs, limits
 from gridden_core.cards import Card
@@ -27,6 +28,7 @@ class Message(Struct, tag=True, array_like=True, gc=False):
 class OutputFile(Struct, array_like=True, frozen=True):
     pattern: bytes
     is_shared: bool  # other tasks of the job write there too
+    mode: jobs.OpenMode | None = None
 
 
 class Launch(Struct, omit_defaults=True):
@@ -53,6 +55,14 @@ class Launch(Struct, omit_defaults=True):
     error: OutputFile | None = None
     terminal: jobs.Window | None = None
     ranks: int = 0  # if its tasks make one world for MPI, how many they are
+    script: bytes | None = None
+    setup: bytes | None = None
+    is_idle: bool = False  # it only keeps a place for steps
+
+    def for_another_command(self, argv: list[bytes]) -> "Launch":
+        """With the same owner, directory, environment and limits, and none of the input and output."""
+        dropped = ("stdin", "stdin_data", "live_input", "output", "error", "terminal", "script", "setup")
+        return replace(self, argv=argv, shell=False, is_idle=False, **dict.fromkeys(dropped))
 
 
 class Grant(Struct, array_like=True):
@@ -111,6 +121,7 @@ class Signal(Message):
     keys: list[Key]
     number: int
     token: str  # the same if it is sent again
+    reach: jobs.Reach = "handlers"
 
 
 class Release(Message):

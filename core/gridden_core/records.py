@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gridden_core.protocol import Demand
+from gridden_core.indexes import Ranges
+from gridden_core.jobs import Numbering
 from gridden_core.resources import Triple
 
 OUTPUT_CUT = "output was cut"  # in the message of an attempt whose output is not whole
@@ -55,6 +56,43 @@ class JobInfo(Struct):
     after_each: list[str] = []
     output: str = ""  # these two patterns are empty for another user's job
     error: str = ""
+    labels: dict[str, str] = {}
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """A line of the queue: a job; or, of an array, one task, or those that have not been started."""
+
+    job: int
+    name: str
+    owner: str
+    group: str
+    labels: dict[str, str]
+    nice: int
+    submitted: float
+    time_limit: float | None
+    resources: list[Triple]  # of its first task: what that asks for, and later what it has got
+    count: int  # of the tasks that it needs at once
+    command: str  # these two are empty for another user's job
+    cwd: str
+    state: str
+    # Why it waits: held, dependency, begin, max_running, requeue or room. Why it is or was stopped: user, requeue,
+    # dependency, max_failures, gang or grid.
+    cause: str
+    tasks: Ranges | None = None  # the indexes, in an array
+    numbering: Numbering | None = None
+    max_running: int | None = None
+    attempt: int = 0
+    machines: tuple[str, ...] = ()
+    started: float | None = None
+    ended: float | None = None
+    result: str | None = None  # of a gang, that of the task which failed
+    cpu_seconds: float | None = None
+    peak_mem_mb: float | None = None
+
+
+class EntryPage(Struct):
+    entries: list[Entry]
+    rest: tuple[int, int] | None  # where the next page starts
 
 
 class Span(NamedTuple):
@@ -193,6 +231,7 @@ class Status(Struct):
     algorithms: list[str]
     notice: str  # what is wrong with the master, if anything
     free_disk_mb: int
+    groups: list[str] = []  # those that have a machine
 
 
 class JobPage(Struct):
@@ -238,21 +277,3 @@ class Sample(Struct):
     cpu: float  # shares that are booked, from 0 to 1
     mem: float
     gpu: float
-
-
-class PastRun(Struct, array_like=True, gc=False):
-    """A task's last attempt. One that still runs counts as ending now."""
-
-    started: float
-    ended: float
-    attempt: int
-    pinned: str | None  # a subjob's machine
-
-
-class PastJob(Struct):
-    """What a replay needs. A part's `ip` is its machine's name."""
-
-    job: JobInfo
-    parts: list[Demand]
-    runs: list[PastRun]
-    rest: int | None = None  # the index at which a page ended, if this job goes on

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gridden_core.consoles import Call, Target
 from gridden_core.indexes import Ranges
-from gridden_core.jobs import JobSpec
+from gridden_core.jobs import JobSpec, Reach
 from gridden_core.records import Place
 
 Role = Literal["agent", "user", "admin"]
@@ -41,6 +41,16 @@ class ListJobs(Request):
     name: str | None = None  # a shell's pattern
     machine: str | None = None
     since: float | None = None  # Unix time
+
+
+class ListEntries(Request):
+    """Oldest first."""
+
+    jobs: list[int] | None = None  # a task's own number stands for that task
+    owners: list[str] | None = None
+    names: list[str] | None = None
+    ended_since: float | None = None  # Unix time. None leaves out all that has ended
+    start: tuple[int, int] = (0, 0)  # a job, and an index in it
 
 
 class Wait(Request):
@@ -125,6 +135,7 @@ class SignalTasks(Request):
     tasks: Ranges | None
     signal: int
     token: str
+    reach: Reach = "handlers"
 
 
 class Requeue(Request):

@@ -113,7 +113,17 @@ class Cluster:
         ended = self.store.history.summaries(others) if others else {}
         return [live.get(number) or ended.get(number) or self._missing(number) for number in numbers]
 
+    def task_numbered(self, number: int) -> tuple[int, int] | None:
+        """The job and the index of the task that has this number as its own."""
+        for it in self.store.history.newest(number, 1, None, None):
+            facts = it.facts
+            if facts.numbering and (index := facts.numbering.index(facts.number, number)) is not None:
+                return facts.number, index
+        return None
+
     def _missing(self, number: int) -> Summary:
+        if task := self.task_numbered(number):
+            raise NotFound(f"{number} is not a job, but the number of task {task[1]} of {job_id(task[0])}")
         if self.store.history.lost_in_restore(number):
             raise NotFound(
                 f"nothing is known of {job_id(number)}: the master was restored from an earlier backup"

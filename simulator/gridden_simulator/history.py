@@ -8,9 +8,10 @@ from msgspec import structs
 
 from gridden_core import resources
 from gridden_core.errors import BadInput, hint
+from gridden_core.past import PastJob
 from gridden_core.placement import fits
 from gridden_core.protocol import Host, Offer
-from gridden_core.records import MachineInfo, PastJob
+from gridden_core.records import MachineInfo
 from gridden_core.resources import ANY, CORE, Pool, with_ids
 from gridden_core.units import parse_pairs, parse_size
 from gridden_simulator.simulation import Run, Start

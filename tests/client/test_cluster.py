@@ -228,6 +228,8 @@ def test_every_command_has_an_example_that_it_accepts():
             found, words = cli.gridden, shlex.split(line)
             while isinstance(found, click.Group):
                 found = found.get_command(root, words.pop(0))
+            if not found.add_help_option:  # Slurm's commands read their words themselves
+                continue
             found.make_parser(click.Context(found, **found.context_settings)).parse_args(words)
 
 

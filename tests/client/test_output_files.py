@@ -105,7 +105,7 @@ def test_a_pattern_is_refused_or_keeps_a_name_in_its_folder(pieces, name):
         patterns.check(pattern)
     except BadInput:
         return
-    path = patterns.expand(pattern, 1, name, 2, 3)
+    path = patterns.expand(pattern, patterns.Fields(1, name, 2, 3))
     assert (path.count(b"/"), b"\0" in path) == (pattern.count(b"/"), False)
     assert b".." not in path.split(b"/")
 

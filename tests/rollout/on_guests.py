@@ -36,6 +36,8 @@ def lab(tmp_path_factory):
         "gridden_users": ["user1"],
         "gridden_admins": ["admin1"],
         "gridden_agent_options": {"cpus": 2},
+        "gridden_slurm_commands": True,
+        "gridden_slurm_names": {"partitions": {"old": "default"}, "accounts": ["lab"]},
     }
     master = {"gridden_master_metrics": "127.0.0.1:9411"}
     lab.inventory = {
@@ -97,6 +99,14 @@ def test_an_ordinary_user_runs_a_job_on_every_machine(lab):
     for name in lab.guests:
         assert lab.gridden(f"run --on {name} --shell 'echo $(id -un)@$(hostname)'") == f"user1@{name}"
     assert "FAIL" not in lab.gridden("doctor")
+
+
+def test_a_script_of_slurms_runs_on_hosts_that_have_no_credentials(lab):
+    head, steps = lab.guests["head"], "srun -l id -un | sort; scontrol show hostnames | sort"
+    job = head.sh(f"sbatch --parsable --wait -p old -N2 --wrap '{steps}'", "user1")
+    assert lab.gridden(f"logs {job}").splitlines() == ["0: user1", "1: user1", "node1", "node2"]
+    assert head.sh(f"sacct -XnP -j {job} -o Partition,State,User", "user1") == "old|COMPLETED|user1"
+    assert head.sh("srun -w node2 hostname", "user1") == "node2"
 
 
 def test_a_users_task_reads_no_key_but_its_own(lab):

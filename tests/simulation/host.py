@@ -150,7 +150,7 @@ class Host:
             allocation = self.runner.by_number[attempt.key[0]]
             lasts = outcome != "stopped" and attempt.launch.argv[0] == b"long"
             if self.is_moving(attempt) or outcome == "stopped":
-                if outcome == "exit:0" and not self.ranks.is_through(attempt):
+                if outcome == "exit:0" and (attempt.launch.is_idle or not self.ranks.is_through(attempt)):
                     continue
                 if self.chance() < 0.02:
                     self.task_keys[key := self.world.random.randbytes(20).hex()] = attempt
@@ -187,7 +187,8 @@ class Host:
         attempt = self.runner.begin(allocation, self.world.now)
         launch, told = attempt.launch, attempt.assignment
         assert launch.env == unpack_env(launch.variables).get(b"ENV", b""), "a task has another's environment"
-        assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or b"UGPSM" in told.variables
+        is_other_kind = any(name in told.variables for name in (b"UGPSM", b"TASK_NUMBER"))
+        assert told.variables in (b"", b"GRIDDEN_ITEM=line %d" % told.index) or is_other_kind
         self.world.started(self, attempt)
         self.ranks.begin(attempt)
         works = self.chance() < 0.9 and not self.is_broken(allocation)

@@ -5,9 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from gridden_core import grid, requests
-from gridden_core.consoles import Give, Reply, StartStep, Take, Target
+from gridden_core.consoles import Claim, Give, Reply, Share, StartStep, Take, Target
 from gridden_core.jobs import Ingress, JobSpec, Part, job_number
-from gridden_core.records import Place, Receipt
+from gridden_core.records import EntryPage, Place, Receipt
 from tests.simulation.host import CORES, EXCLUSIVE_GRACE_S
 
 CORE, PORT, GPU = ("CPU", ".", 1024), ("PORT", ".", 1), ("GPU", ".", 1)
@@ -19,6 +19,7 @@ class Users:
         self.jobs = []  # the numbers that were acknowledged
         self.deleted = set()  # or tried to
         self.specs, self.to_chain = {}, []
+        self.holders = {}  # by number, the job that has taken it up
 
     def act(self):
         while self.to_chain:
@@ -35,6 +36,7 @@ class Users:
             self.requeue,
             self.requeue,
             self.list_jobs,
+            self.list_entries,
         ]
         self.random.choice(
             [
@@ -94,6 +96,7 @@ class Users:
             count = each * self.random.randint(1, len(self.world.hosts))
             exclusive = self.random.random() < 0.5
             spec.grace_s = EXCLUSIVE_GRACE_S if exclusive else 10
+            spec.led = self.random.random() < 0.5
             return [
                 replace(spec, parts=[Part([b"true"], [CORE], count, per_machine=each, exclusive=exclusive)])
             ]
@@ -107,6 +110,7 @@ class Users:
             spec.items = b"\n".join(b"line %d" % index for index in range(1, size + 1))
         else:
             spec.array = [(0, 1, 1), (3, 3 + 2 * size, 2)]
+            spec.numbered = self.random.random() < 0.5
         spec.max_running = self.random.choice([None, None, 1, 3])
         spec.max_failures = self.random.choice([None, None, None, 2])
         return [spec]
@@ -146,6 +150,14 @@ class Users:
     def list_jobs(self):
         self.world.ask(requests.ListJobs(name="t*", machine=self._a_host().name))
 
+    def list_entries(self):
+        def check(page):
+            for it in page.entries:
+                assert it.state in ("waiting", "running") or since is not None, "the queue has what has ended"
+
+        since = self.random.choice([None, 0])
+        self.world.ask(requests.ListEntries(ended_since=since), EntryPage, check)
+
     def delete(self):
         self.deleted.add(number := self._a_job())
         self.world.ask(requests.Delete(number))
@@ -159,7 +171,9 @@ class Users:
         def call_each(job, places):
             for it in (places or [])[:2]:
                 target = Target(job, it.task, it.attempt, "step")
-                call = self.random.choice([StartStep([b"true"]), Take(0, 0), Give(0, b"input")])
+                call = self.random.choice(
+                    [StartStep([b"true"]), Take(0, 0), Give(0, b"input"), Claim([Share()], [1])]
+                )
                 self.world.ask(requests.Relay(target, it.machine, call), Reply, partial(check, target))
 
         job = self._a_job()
@@ -175,7 +189,11 @@ class Users:
             raise AssertionError("a task has done what it must not")
 
         self.world.ask(requests.SignalTasks(job, None, 10, self._token()), key=key)
-        for request in (requests.Requeue(job + 1, None, self._token()), requests.Stop([job])):
+        for request in (
+            requests.Requeue(job + 1, None, self._token()),
+            requests.Stop([job]),
+            requests.ListEntries(),
+        ):
             self.world.ask(request, then=must_be_refused, key=key)
 
     def retry(self):
@@ -234,6 +252,9 @@ class Users:
             chained = replace(specs[0], after_each=numbers, after_failure=[])
             self.to_chain.append(chained)
         assert not set(numbers) & self.world.forgotten, "a job's id was used again"
+        for number, spec in zip(numbers, specs, strict=True):
+            for taken in range(number, number + (spec.array[-1][1] + 1 if spec.numbered else 1)):
+                assert self.holders.setdefault(taken, number) == number, "two jobs have one number"
         self.jobs += [number for number in numbers if number not in self.jobs]
 
     def _environment(self):

@@ -8,11 +8,11 @@ from unittest import mock
 
 import msgspec
 
-from gridden_core import requests, wire
+from gridden_core import indexes, requests, wire
 from gridden_core.errors import NotFound
 from gridden_core.jobs import unpack_env
 from gridden_core.orders import Kill, Start
-from gridden_core.records import JobInfo, Released, Story, TaskInfo
+from gridden_core.records import EntryPage, JobInfo, Released, Story, TaskInfo
 from gridden_master.model import blame, queues
 from tests.simulation.host import Host, name_of
 from tests.simulation.master import LOST_AFTER_S, Master
@@ -295,6 +295,7 @@ class World:
             assert infos[0].kind != "gang" or len({task.attempt for task in tasks}) == 1, (
                 "a gang is out of step"
             )
+            self.audit_entries(number, infos[0], tasks)
             story, spec = self.read(requests.ListEvents(number), Story), self.users.specs[number]
             if story and spec.notify and spec.notify_on != ["failure"]:
                 told = [it for it in story.events if it.event == "notified" and "start" not in it.detail]
@@ -309,6 +310,14 @@ class World:
         for grid in self.master.state.grids.values():
             for step in grid.steps.values():
                 assert not step.counts["running"]
+
+    def audit_entries(self, number, info, tasks):
+        page = self.read(requests.ListEntries([number], ended_since=0), EntryPage)
+        if info.kind == "array" and page.entries:  # or it has just expired
+            listed = [(index, it.state) for it in page.entries for index in indexes.walk(it.tasks)]
+            assert sorted(listed) == [(task.index, task.state) for task in tasks]
+        else:
+            assert [it.state for it in page.entries] in ([info.state], [])
 
 
 def simulate(seed):

@@ -4,8 +4,9 @@ import pytest
 
 from gridden import BadInput, JobInfo, MachineInfo
 from gridden_core import pipe
+from gridden_core.past import PastJob, PastRun
 from gridden_core.protocol import Demand
-from gridden_core.records import PastJob, PastRun, Usage
+from gridden_core.records import Usage
 from gridden_simulator.history import replay
 from gridden_simulator.scores import score
 from gridden_simulator.simulation import simulate

@@ -34,17 +34,16 @@ class Files:
         self._copies: dict[int, threading.Thread] = {}  # by the task's end of the pipe
         self._is_over = False
 
-    def open(self, launch: Launch, index: int, attempt: int, pipes: list[int]) -> list[int]:
+    def open(self, launch: Launch, fields: patterns.Fields, pipes: list[int]) -> list[int]:
         """Returns what the task writes to, in place of the runner's two pipes."""
         fds = list(pipes)
         for stream, file in enumerate((launch.output, launch.error)):
             if file is None:
                 fds[stream] = fds[0]  # errors go with the output
                 continue
-            path = os.path.join(
-                launch.cwd, patterns.expand(file.pattern, launch.job, launch.name, index, attempt)
-            )
-            fresh = os.O_TRUNC if attempt == 1 and not file.is_shared else 0
+            path = os.path.join(launch.cwd, patterns.expand(file.pattern, fields))
+            truncates = file.mode == "truncate" if file.mode else fields.attempt == 1
+            fresh = os.O_TRUNC if truncates and not file.is_shared else 0
             fd = self._files[stream] = open_file(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | fresh)
             found = os.fstat(fd)
             if stream and 0 in self._files and os.path.sameopenfile(self._files[0], fd):

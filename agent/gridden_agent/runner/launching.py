@@ -30,7 +30,9 @@ from gridden_agent.runner.files import Files
 from gridden_agent.runner.owner import Account, CannotStart
 from gridden_agent.runner.permits import Permits
 from gridden_core import rlimits
+from gridden_core.jobs import unpack_env
 from gridden_core.orders import Launch
+from gridden_core.patterns import Fields
 
 LENGTH_BYTES = 4  # each message begins with its length
 
@@ -140,6 +142,8 @@ class _Launcher:
             ending = self._reap(self._start(variables, fds, files))
         except (CannotStart, OSError, ValueError) as error:
             ending = Ending(None, str(error)[:2000])
+        if self._executer:
+            self._executer.finish()
         if files:
             files.close()
             ending.extents, ending.message = files.extents, ending.message or files.message
@@ -176,10 +180,15 @@ class _Launcher:
             fds.append(stdin)
             stdio.append(stdin)
         if files:
-            index, attempt = int(variables[b"GRIDDEN_INDEX"]), int(variables[b"GRIDDEN_ATTEMPT"])
-            stdio[:2] = files.open(launch, index, attempt, stdio[:2])
+            stdio[:2] = files.open(launch, self._fields(variables), stdio[:2])
             self._runner.sendall(frame(Opened(files.extents)))
         return self._executer.start(variables, *stdio)
+
+    def _fields(self, variables: dict[bytes, bytes]) -> Fields:
+        launch = self._launch
+        index, attempt = int(variables[b"GRIDDEN_INDEX"]), int(variables[b"GRIDDEN_ATTEMPT"])
+        number, machine = variables.get(b"GRIDDEN_TASK_NUMBER"), unpack_env(self._granted)[b"GRIDDEN_MACHINE"]
+        return Fields(launch.job, launch.name, index, attempt, int(number or launch.job), machine.decode())
 
     def _reap(self, first: int) -> Ending:
         ending, flags = Ending(None), 0

@@ -165,7 +165,7 @@ class Runner:
             self._answer(order)
         elif isinstance(order, Signal):
             for each in filter(None, map(processes.tasks.get, order.keys)):
-                each.signal(order.number, order.token)
+                each.signal(order.number, order.token, order.reach)
         elif isinstance(order, Relayed):
             self._clients.serve(order)
         elif isinstance(order, Pass):

@@ -1,5 +1,8 @@
 """What the runner adds to a launch: the account, the confinement and the variables that its tasks run under."""
 
+import os
+import sys
+from importlib.util import find_spec
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +13,13 @@ from gridden_agent.runner.allocations import Allocation, Attempt
 from gridden_agent.runner.cgroups import Cgroups, Confinement
 from gridden_core.consoles import StartStep, World
 from gridden_core.jobs import THREAD_VARIABLES, pack_env, threads, unpack_env
+
+# Where gridden is installed on this machine, for tasks that call it.
+_SLURM = find_spec("gridden_slurm")
+_INSTALLATION = {
+    b"GRIDDEN_PYTHON": os.fsencode(sys.executable),
+    b"GRIDDEN_SLURM": os.fsencode(os.path.join(os.path.dirname((_SLURM and _SLURM.origin) or ""), "bin")),
+}
 
 
 class Kind(NamedTuple):
@@ -37,7 +47,7 @@ def of_allocation(allocation: Allocation, settings: Settings, cgroups: Cgroups, 
     if grant.gang_gpus is not None and settings.interface:
         # Gloo would go by the host's name, which is often 127.0.1.1.
         defaults[b"GLOO_SOCKET_IFNAME"] = settings.interface.encode()
-    mark = pack_env({predecessors.MARK: b"%b:%d" % (token.encode(), allocation.number)})
+    mark = pack_env(_INSTALLATION | {predecessors.MARK: b"%b:%d" % (token.encode(), allocation.number)})
     return Setting(
         Kind(account, Confinement(cpus, mem_mib, denied)),
         pack_env(defaults | access.defaults(grant)),
@@ -67,13 +77,15 @@ def world_of(attempt: Attempt) -> World | None:
 def of_step(task: Attempt, step: StartStep) -> Attempt:
     """It has its task's environment and limits, and none of its input, output and time limit."""
     launch = replace(
-        task.launch,
-        argv=step.argv,
+        task.launch.for_another_command(step.argv),
         shell=step.shell,
         cwd=step.cwd or task.launch.cwd,
         terminal=step.terminal,
         ranks=step.world.size if step.world else 0,
-        **dict.fromkeys(("stdin", "stdin_data", "live_input", "output", "error", "time_limit_s", "warn")),
+        time_limit_s=None,
+        warn=None,
     )
+    if step.env is not None:
+        launch.env, launch.variables = step.env, b""
     variables = task.assignment.variables + b"\0" + step.variables
     return Attempt(task.key, launch, replace(task.assignment, variables=variables))

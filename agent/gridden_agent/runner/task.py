@@ -19,6 +19,7 @@ from gridden_agent.runner.launching import Ending
 from gridden_agent.runner.pmi import Rank
 from gridden_agent.runner.stopping import Stopping, is_shell, patience_s, send, send_to_groups
 from gridden_core.consoles import Target
+from gridden_core.jobs import Reach
 from gridden_core.orders import Result
 from gridden_core.units import format_time
 
@@ -90,14 +91,16 @@ class Task:
     def keep_its_warning(self) -> bool:
         """In place of a stop, if it has been warned or is about to be: it may be the rank that saves for all."""
         limit_s, warn = self.attempt.launch.time_limit_s, self.attempt.launch.warn
+        if self.attempt.launch.is_idle:
+            return False
         if limit_s and warn and time.monotonic() >= self._deadline(limit_s) - warn.before_s - _SKEW_S:
             self._spared_for = limit_s
         return self._spared_for is not None
 
-    def signal(self, number: int, token: str) -> None:
+    def signal(self, number: int, token: str, reach: Reach) -> None:
         if token not in self._signals:
             self._signals.append(token)
-            self._deliver(number)
+            self._deliver(number, reach)
 
     @property
     def paused(self) -> bool:
@@ -129,7 +132,7 @@ class Task:
                     self.due = min(self.due, warn_at)
                 else:
                     self._warned_of = launch.time_limit_s
-                    self._deliver(launch.warn.signal)
+                    self._deliver(launch.warn.signal, launch.warn.reach)
             if now >= deadline:
                 self.stop(now, "timeout", f"it reached its time limit of {format_time(launch.time_limit_s)}")
         if self._linger_until and self._stopping is None:
@@ -187,10 +190,11 @@ class Task:
     def _deadline(self, limit_s: float) -> float:
         return self.began + self._paused_s + limit_s
 
-    def _deliver(self, number: int) -> None:
-        """To its steps too, but not to a person's terminal."""
-        reached = [self, *(step for step in self.steps if not step.attempt.launch.terminal)]
-        signalling.deliver([pid for it in reached for pid in it.launcher.processes()], number)
+    def _deliver(self, number: int, reach: Reach) -> None:
+        """Not to a step that is a person's terminal."""
+        own = [] if self.attempt.launch.is_idle else self.launcher.processes()
+        steps = (step for step in self.steps if not step.attempt.launch.terminal)
+        signalling.deliver(own, [pid for step in steps for pid in step.launcher.processes()], number, reach)
 
     def _running(self) -> list[int]:
         """Its processes; none while the first is still being started, and shows the launcher's memory."""

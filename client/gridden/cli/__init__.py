@@ -20,6 +20,7 @@ _SECTIONS = {
         "jobs": "wait jobs job tasks logs why",
         "control": "stop hold release signal requeue retry renice update delete",
         "grid": "grid",
+        "slurm": "slurm",
     },
     "The cluster": {
         "cluster": "up down machines machine routes key algorithm backup",
@@ -35,14 +36,13 @@ _MODULES = {
 
 # What other schedulers, and habit, call our commands.
 _OTHER_NAMES = {
-    "stop": "cancel kill abort scancel qdel bkill",
-    "jobs": "list ls ps queue status stat squeue sacct qstat bjobs",
+    "stop": "cancel kill abort qdel bkill",
+    "jobs": "list ls ps queue status stat qstat bjobs",
     "job": "show info describe inspect",
     "logs": "log output tail cat",
-    "submit": "sbatch qsub bsub start",
-    "run": "srun salloc",
+    "submit": "qsub bsub start",
     "exec": "attach enter shell ssh",
-    "machines": "nodes hosts workers sinfo",
+    "machines": "nodes hosts workers",
     "hold": "pause suspend",
     "release": "resume unhold",
     "retry": "rerun restart resubmit",
@@ -64,6 +64,10 @@ _SLURMS_OPTIONS = {
 
 
 def _near_miss(word: str) -> str:
+    from gridden_slurm import COMMANDS
+
+    if word in COMMANDS:
+        return f"; did you mean `gridden slurm {word}`?"
     meant = next((ours for ours, theirs in _OTHER_NAMES.items() if word.lower() in theirs.split()), word)
     return hint(meant, _MODULES)
 

@@ -56,7 +56,7 @@ _EACH_TASK = [
         "-o",
         "--output",
         metavar="PATTERN",
-        help="Write to this file, like logs/{job}-{index}.out; also {name} and {attempt}.",
+        help="Write to this file, like logs/{job}-{index}.out; also {name}, {attempt} and {machine}.",
     ),
     _option(
         "-e", "--error", metavar="PATTERN", help="Likewise for standard error.  [default: with --output]"
@@ -98,6 +98,9 @@ _WHOLE_JOB = [
     _option("--begin", metavar="TIME", help="Start no sooner than 18:30, 2027-03-01T18:30, or 1h from now."),
     _option("--notify", metavar="SHELL", help="Run this at the job's end, with the job's JSON as its input."),
     _option("--notify-on", multiple=True, metavar="EVENTS", help="Any of start,end,failure.  [default: end]"),
+    _option(
+        "--label", "labels", multiple=True, metavar="K=V", help="A note on the job, which everybody can see."
+    ),
     _option("--key", metavar="TEXT", help="A second submit with this key returns the first job."),
 ]
 
@@ -116,10 +119,19 @@ def collect(given: dict[str, Any]) -> Options:
         }
     except (ValueError, BadInput):
         raise BadInput("--resource takes NAME=AMOUNT, like LICENCE=1") from None
+    if "labels" in given:
+        options["labels"] = dict(map(_label, given["labels"]))
     options["env"] = dict(map(variable, given["env"]))
     for key in given.keys() & {"after", "after_any", "after_failure", "after_each"}:
         options[key] = [job for jobs in given[key] for job in jobs.split(",")]
     return cast(Options, options)
+
+
+def _label(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadInput(f"--label takes K=V, like project=vision, and not {text[:50]!r}")
+    return name, value
 
 
 def variable(text: str) -> tuple[str, str]:

@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 import click
 
-from gridden.cli import copying, selection, show
+from gridden.cli import selection, show
 from gridden.job import Job
+from gridden.stdio import copying
 from gridden.summaries import asked_and_used, elapsed
 from gridden_core.cards import CardFilter
 from gridden_core.jobs import STATES, job_number, require
@@ -148,6 +149,7 @@ def _describe(handle: Job, json: bool) -> None:
         "result": task and ": ".join(filter(None, (task.result, task.message))),
         "machine": task.machine if task else some(info.machines, most=_RUNNING),
         "owner": f"{info.owner}, in group {info.group}, at nice {info.nice}",
+        "labels": "  ".join(f"{name}={text}" for name, text in info.labels.items()),
         "command": info.command,
         "directory": info.cwd,
         "output": info.output,

@@ -1,51 +1,20 @@
 """Shows a job while it runs."""
 
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Literal
 
-from gridden.cli import copying, show
+from gridden.cli import show
 from gridden.job import Job
+from gridden.stdio import copying
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import ENDED
 
 _EVERY_S = 0.25
 _AT_REST_S = 2.0  # when all its tasks have started
 _EXPLAIN_AFTER_S = 2.0
-
-
-def interrupt_on(*numbers: int) -> None:
-    """Like Ctrl-C, unless the signal is ignored, as under nohup."""
-    for number in numbers:
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
-
-
-@contextmanager
-def uninterrupted() -> Iterator[None]:
-    """One signal that comes meanwhile takes effect at the end. A second one does so at once."""
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
-    caught = list[int]()
-
-    def restore() -> None:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    def defer(number: int, _: object) -> None:
-        caught.append(number)
-        restore()
-
-    for number in (number for number, handler in handlers.items() if handler != signal.SIG_IGN):
-        signal.signal(number, defer)
-    try:
-        yield
-    finally:
-        restore()
-    if caught:
-        signal.raise_signal(caught[0])
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """What the commands share: the client, and output that cannot drive a terminal."""
 
 import re
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -11,6 +10,10 @@ import click
 import msgspec
 
 from gridden.client import Client
+from gridden.stdio import lines as lines
+from gridden.stdio import safe as safe
+from gridden.stdio import say as say
+from gridden.stdio import write as write
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -60,25 +63,6 @@ def client() -> Client:
 @cache
 def _notice(text: str) -> None:
     say(f"gridden: {text}")
-
-
-def safe(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def say(text: str) -> None:
-    print(safe(text), file=sys.stderr, flush=True)
-
-
-def write(data: bytes, stream: str = "out") -> None:
-    file = sys.stdout if stream == "out" else sys.stderr
-    file.buffer.write(data)
-    file.buffer.flush()
-
-
-def lines(texts: Iterable[str]) -> None:
-    sys.stdout.flush()
-    write("".join(f"{safe(text)}\n" for text in texts).encode())
 
 
 def json_text(value: object) -> bytes:

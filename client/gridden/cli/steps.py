@@ -6,9 +6,10 @@ from contextlib import ExitStack, suppress
 
 import click
 
-from gridden.cli import copying, job_options, progress, selection, show, terminal
-from gridden.cli.piping import Piping
+from gridden.cli import job_options, selection, show
 from gridden.console import Console
+from gridden.stdio import copying, interrupts, terminal
+from gridden.stdio.piping import Piping
 from gridden_core.consoles import ABORTED
 from gridden_core.jobs import require
 
@@ -54,7 +55,7 @@ def exec(
     with suppress(OSError):  # it is closed, or is nohup's
         if not (pty or os.isatty(0)) and (source := Piping(may_repeat=everywhere)).whole() != b"":
             piping = source
-    progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    interrupts.interrupt_on(signal.SIGTERM, signal.SIGHUP)
     job, window = show.client().job(job_id), terminal.window() if pty else None
     with ExitStack() as stack:
         consoles = job.start_steps(

@@ -7,11 +7,12 @@ from typing import Any
 
 import click
 
-from gridden.cli import job_options, show
-from gridden.cli.piping import Piping
+from gridden.cli import batch_scripts, job_options, show
 from gridden.job import Job
 from gridden.options import job_spec
 from gridden.results import exit_code
+from gridden.stdio import interrupts
+from gridden.stdio.piping import Piping
 from gridden.throwaway import local_cluster
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import JobSpec
@@ -28,6 +29,7 @@ def submit(command: tuple[str, ...], **given: Any) -> None:
       gridden submit --each-line files.txt --shell 'gzip "$GRIDDEN_ITEM"'
       gridden submit -f job.yaml
     """
+    batch_scripts.refuse(command, given)
     spec = job_spec(command, **job_options.collect(given))
     (job,) = show.client().submit_many([spec])
     show.lines([job.id])
@@ -52,8 +54,9 @@ def run(command: tuple[str, ...], local: bool, pty: bool, **given: Any) -> int:
     """
     from gridden.cli import progress
 
+    batch_scripts.refuse(command, given)
     if pty:
-        from gridden.cli import terminal
+        from gridden.stdio import terminal
 
         given["pty"] = terminal.window()
         command = command or (() if given["shell"] or given["file"] else terminal.own_shell())
@@ -61,9 +64,9 @@ def run(command: tuple[str, ...], local: bool, pty: bool, **given: Any) -> int:
     is_piped = not (given["stdin"] or given["each_line"] == "-" or os.isatty(0))
     spec = job_spec(command, **job_options.collect(given | {"stdin": None} if asks_for_input else given))
     piping = _pipe_input(spec) if (asks_for_input or is_piped) and not pty else None
-    progress.interrupt_on(signal.SIGTERM, signal.SIGHUP)
+    interrupts.interrupt_on(signal.SIGTERM, signal.SIGHUP)
     with local_cluster() if local else show.client() as client, ExitStack() as stack:
-        with progress.uninterrupted():  # or the job would run on, and nobody would know its id
+        with interrupts.uninterrupted():  # or the job would run on, and nobody would know its id
             (job,) = client.submit_many([spec])
             stack.enter_context(progress.stopped_on_interrupt(job))
         if local and job.obstacle:

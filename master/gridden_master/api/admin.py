@@ -31,6 +31,7 @@ def status(context: Context, caller: Caller, request: ask.GetStatus) -> Status:
         algorithms=sorted({*pipe.installed(context.config.algorithm_dir), context.supervisor.running}),
         notice=context.notice,
         free_disk_mb=shutil.disk_usage(context.config.state).free // limits.MIB,
+        groups=sorted({machine.host.group for machine in context.state.machines.values()}),
     )
 
 

@@ -106,7 +106,7 @@ class Endpoint:
     handler: Callable[[Context, Caller, Any], object]
     writes: bool
     admin: bool
-    tasks: bool  # a task may ask it about its own job
+    tasks: bool  # a task may ask it about its own job. If the request has no `job`, the handler sees to that
     prompt: bool  # its reply promises nothing that is on disk, and need not wait for the commit
 
 

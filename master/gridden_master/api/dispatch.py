@@ -102,7 +102,9 @@ class Dispatcher:
         endpoint = ENDPOINTS[type(request)]
         if caller.key.role == "agent" and not isinstance(request, GetStatus):
             raise Denied(f"the key of {caller.name} is an agent's, and speaks only for its machine")
-        if caller.job is not None and not (endpoint.tasks and getattr(request, "job", None) == caller.job):
+        if caller.job is not None and not (
+            endpoint.tasks and getattr(request, "job", caller.job) == caller.job
+        ):
             raise Denied(
                 f"without credentials, a task can only exec in, signal and requeue its own job, {job_id(caller.job)}"
             )

@@ -122,9 +122,10 @@ def _intent(state: State, spec: JobSpec) -> dict[str, object]:
         spec.grace_s,
         (spec.after, spec.after_any, spec.after_failure, spec.after_each),
         (spec.warn, spec.requeues, spec.notify, spec.notify_on, spec.output, spec.error),
+        (spec.setup, spec.led, spec.numbered, spec.open_mode),
     )
     return {
-        "another command": [part.argv for part in parts],
+        "another command": ([part.argv for part in parts], spec.script),
         "another directory": spec.cwd,
         "other indexes": spec.array,
         "other lines": upload if spec.items is None else lines.digest(spec.items),

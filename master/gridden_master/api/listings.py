@@ -8,8 +8,9 @@ from gridden_core import requests as ask
 from gridden_core.errors import BadInput, NotFound, hint
 from gridden_core.indexes import LARGEST
 from gridden_core.jobs import STATES, job_id, require
+from gridden_core.past import PastJob, PastRun
 from gridden_core.protocol import Demand
-from gridden_core.records import Failure, JobInfo, JobPage, PastJob, PastRun, Story, TaskInfo, Why, last_words
+from gridden_core.records import Failure, JobInfo, JobPage, Story, TaskInfo, Why, last_words
 from gridden_master.api.context import Caller, Context, Steps, Until, bounded, handles, page_size
 from gridden_master.model import infos, machines
 from gridden_master.model.records import Summary

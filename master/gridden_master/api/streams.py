@@ -6,7 +6,7 @@ from functools import partial
 
 from gridden_core import limits
 from gridden_core import requests as ask
-from gridden_core.consoles import Give, Reply, StartStep, Take
+from gridden_core.consoles import Claim, Give, Reply, StartStep, Take
 from gridden_core.errors import Denied, GriddenError, Unreachable
 from gridden_core.indexes import LARGEST
 from gridden_core.jobs import job_id, job_of_folder, require
@@ -96,7 +96,7 @@ def relay(context: Context, caller: Caller, request: ask.Relay) -> Steps[Reply]:
             f"the tasks of {machine.name} were started by an earlier release, and cannot be entered"
         )
     order = partial(Relayed, target=target, call=call)
-    ask_it = _await_machine if isinstance(call, Take | Give) else _ask_machine
+    ask_it = _await_machine if isinstance(call, Take | Give | Claim) else _ask_machine
     answer = yield from ask_it(context, machine, order)
     if not isinstance(answer, Replied):
         return Reply("later")

@@ -1,7 +1,7 @@
 """An attempt's life: one run of one task in one allocation. Once it has ended, its record never changes."""
 
 from gridden_core import limits
-from gridden_core.orders import Key, Result
+from gridden_core.orders import Key, Kill, Result
 from gridden_core.records import LastLines, Span
 from gridden_master.model import allocations, avoidance, changes, queues
 from gridden_master.model.records import ERROR, LOST, STOPPED, EndedAttempt, Outcome, Stop, parse_outcome
@@ -77,6 +77,16 @@ def stop(state: State, attempt: Attempt, reason: Stop) -> None:
     if attempt.phase is not Phase.STOPPING:
         _move(state, attempt, Phase.STOPPING)
     changes.move_task(state, attempt.task, attempt.task.state)
+
+
+def kill(state: State, attempt: Attempt, reason: Stop) -> None:
+    """Stop this one alone, and tell its machine."""
+    allocation = attempt.allocation
+    if attempt.phase is not Phase.MISSING:
+        state.order(
+            allocation.machine, Kill(allocation.number, attempt.task.job.number, reason.now, attempt.serial)
+        )
+    stop(state, attempt, reason)
 
 
 def miss(state: State, attempt: Attempt) -> None:

@@ -36,7 +36,7 @@ class NewJob(Struct, frozen=True):
 
 
 def add_job(state: State, job: Job, key: str) -> None:
-    state.last_job = job.number
+    state.last_job = job.facts.last_number
     state.effects.writes += (NewJob(job, key), job)
 
 

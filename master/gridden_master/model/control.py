@@ -4,12 +4,12 @@ from gridden_core import indexes
 from gridden_core.errors import Denied, Unreachable
 from gridden_core.indexes import Ranges
 from gridden_core.jobs import job_id
-from gridden_core.orders import Key, Kill, Recall, Signal
+from gridden_core.orders import Key, Recall, Signal
 from gridden_core.records import Released
 from gridden_core.units import plural
 from gridden_master.model import attempts, changes, events, jobs, queues
 from gridden_master.model.records import STOPPED, Stop
-from gridden_master.model.state import Attempt, AttemptPhase, Job, Machine, State
+from gridden_master.model.state import Attempt, Job, Machine, State
 
 
 def hold(state: State, event: events.Held) -> None:
@@ -53,7 +53,7 @@ def signal(state: State, event: events.Signalled) -> int:
             cause = "has a runner of an earlier release" if machine.session else "does not answer"
             raise Unreachable(f"no task was signalled, since {machine.name} {cause}")
     for machine, its in keys.items():
-        state.order(machine, Signal(its, request.signal, request.token))
+        state.order(machine, Signal(its, request.signal, request.token, request.reach))
     if chosen and job.status.token != request.token:
         changes.set_status(state, job, token=request.token)
         changes.note(state, job, "signalled", f"{request.signal} to {plural(len(chosen), 'task')}", event.by)
@@ -74,7 +74,7 @@ def requeue(state: State, event: events.Requeued) -> int:
         else:
             changes.note(state, job, "requeued", plural(len(chosen), "task"), event.by)
             for attempt in chosen:
-                _stop_attempt(state, attempt, reason)
+                attempts.kill(state, attempt, reason)
     return len(chosen)
 
 
@@ -86,7 +86,7 @@ def stop_tasks(state: State, event: events.TasksStopped) -> None:
         if its_state in ("waiting", "running"):
             task, count = queues.recall(state, job, index), count + 1
             if task.attempt:
-                _stop_attempt(state, task.attempt, reason)
+                attempts.kill(state, task.attempt, reason)
             else:
                 changes.move_task(state, task, "stopped", STOPPED, reason.text)
     if count:
@@ -100,12 +100,3 @@ def running(job: Job, among: Ranges | None = None) -> list[Attempt]:
         for task in job.tasks.values()
         if task.attempt and task.state == "running" and (among is None or indexes.contains(among, task.index))
     ]
-
-
-def _stop_attempt(state: State, attempt: Attempt, reason: Stop) -> None:
-    allocation = attempt.allocation
-    if attempt.phase is not AttemptPhase.MISSING:
-        state.order(
-            allocation.machine, Kill(allocation.number, attempt.task.job.number, reason.now, attempt.serial)
-        )
-    attempts.stop(state, attempt, reason)

@@ -31,25 +31,31 @@ def job_info(job: Job | Summary, own: bool) -> JobInfo:
         kind=facts.kind,
         command=facts.command if own else "",
         resources=facts.resources,
-        time_limit=facts.time_limit_s if status.time_limit_s is None else status.time_limit_s or None,
+        time_limit=time_limit_s(job),
         max_running=status.max_running,
         after=list(map(job_id, facts.after)),
         usage=Usage(tally.run_seconds, tally.cpu_seconds, peak_mem_mb, gpu_percent),
         held=bool(status.held or status.held_by) and not status.ended,
         gpu_model=facts.gpu_model,
         gpu_mem_mb=facts.gpu_mem_mib or None,
-        cwd=_text(facts.cwd, own),
+        cwd=path_text(facts.cwd, own),
         machines=machines_of(job),
         begin=facts.begin,
         after_any=other_after.get("any", []),
         after_failure=other_after.get("failure", []),
         after_each=other_after.get("each", []),
-        output=_text(facts.output, own),
-        error=_text(facts.error, own),
+        output=path_text(facts.output, own),
+        error=path_text(facts.error, own),
+        labels=facts.labels,
     )
 
 
-def _text(path: bytes | None, own: bool) -> str:
+def time_limit_s(job: Job | Summary) -> float | None:
+    changed = job.status.time_limit_s
+    return job.facts.time_limit_s if changed is None else changed or None
+
+
+def path_text(path: bytes | None, own: bool) -> str:
     return path.decode(errors="backslashreplace") if path and own else ""
 
 

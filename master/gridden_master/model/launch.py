@@ -2,19 +2,24 @@
 
 from msgspec.structs import replace
 
-from gridden_core import indexes, patterns
+from gridden_core import patterns
 from gridden_core.jobs import pack_env
 from gridden_core.orders import Assignment, Batch, Grant, Launch, OutputFile, Start
 from gridden_core.resources import CORE, ids_of, total
 from gridden_core.wire import join_address
 from gridden_master.model.state import Allocation, Attempt, Job, State
 
+_IDLE = [b"/bin/sleep", b"2000000000"]
+
 
 def send(state: State, attempts: list[Attempt]) -> None:
     """They are of one job and one allocation. What the runner has from the last time is left out."""
     allocation, job = attempts[0].allocation, attempts[0].task.job
     kind, last, session = job.kind, allocation.launch, allocation.machine.session
-    launch = allocation.launch = _launch(state, job, kind.part_of(attempts[0].task.index))
+    index = attempts[0].task.index
+    launch = allocation.launch = (
+        _idle(state, job) if kind.is_idle(index) else _launch(state, job, kind.part_of(index))
+    )
     assignments = [
         Assignment(
             it.serial, it.task.index, it.number, kind.pausable(it.task), kind.variables(state, it.task)
@@ -66,15 +71,22 @@ def _launch(state: State, job: Job, part_number: int) -> Launch:
             output=_output_file(job, spec.output),
             error=_output_file(job, spec.error),
             terminal=spec.terminal,
-            ranks=indexes.size(job.ranges) if job.kind.runs_whole else 0,
+            ranks=job.kind.world_size(),
+            script=spec.script,
+            setup=spec.setup,
         )
     return job.launches[part_number]
+
+
+def _idle(state: State, job: Job) -> Launch:
+    return replace(_launch(state, job, 0).for_another_command(_IDLE), is_idle=True)
 
 
 def _output_file(job: Job, pattern: bytes | None) -> OutputFile | None:
     if pattern is None:
         return None
-    return OutputFile(pattern, indexes.size(job.ranges) > 1 and not patterns.tells_tasks_apart(pattern))
+    is_shared = job.kind.writers() > 1 and not patterns.tells_tasks_apart(pattern, job.spec.numbered)
+    return OutputFile(pattern, is_shared, job.spec.open_mode)
 
 
 def _grant(allocation: Allocation) -> Grant:

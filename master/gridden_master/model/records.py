@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gridden_core.grid import Row, Rules, Subjob
-from gridden_core.jobs import JobSpec
+from gridden_core.jobs import JobSpec, Numbering
 from gridden_core.orders import Description, Running
 from gridden_core.records import KeyInfo, LastLines, Span
 from gridden_core.resources import Triple
@@ -82,6 +82,13 @@ class Facts(Struct, frozen=True):
     notifies: int | None = None  # the job whose --notify this one runs
     output: bytes | None = None
     error: bytes | None = None
+    labels: dict[str, str] = {}
+    numbering: Numbering | None = None
+
+    @property
+    def last_number(self) -> int:
+        """Of those that it takes up."""
+        return self.number + self.numbering.span - 1 if self.numbering else self.number
 
 
 class Status(Struct, frozen=True):

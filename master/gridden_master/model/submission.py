@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gridden_core import indexes
 from gridden_core.errors import BadInput
-from gridden_core.jobs import DEFAULT_GROUP, STATES, JobSpec, require
+from gridden_core.jobs import DEFAULT_GROUP, STATES, JobSpec, Numbering, require
 from gridden_master.model import changes, events, jobs, kinds, machines
 from gridden_master.model.kinds.base import shell_text
 from gridden_master.model.records import Facts, GridRecord, Status, StoredJob, Summary, Tally
@@ -90,6 +90,8 @@ def create(
         notifies=notifies,
         output=spec.output,
         error=spec.error,
+        labels=spec.labels,
+        numbering=Numbering(spec.array[0][0], spec.array[-1][1]) if spec.numbered and spec.array else None,
     )
     tally = Tally(dict.fromkeys(STATES, 0) | {"waiting": indexes.size(kinds.task_ranges(spec))})
     status = Status(

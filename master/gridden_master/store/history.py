@@ -74,7 +74,7 @@ class History:
             if digest not in environments:
                 environments[digest] = db.value("SELECT packed FROM environments WHERE digest = ?", digest)
             job = StoredJob(
-                rows.summary(*summary), rows.decode(spec, JobSpec), set(), b"", self._open_tasks(number)
+                rows.summary(*summary), rows.decode(spec, JobSpec), set(), b"", self.open_tasks(number)
             )
             job.spec.env = environments[digest]
             if job.summary.facts.after or job.summary.facts.other_after:
@@ -140,7 +140,7 @@ class History:
         query = "SELECT record FROM attempts WHERE job = ? AND idx = ? AND number >= ? AND number < ? ORDER BY number"
         return list(map(rows.attempt, self._db.column(query, job, index, numbers.start, numbers.stop)))
 
-    def _open_tasks(self, job: int) -> list[StoredTask]:
+    def open_tasks(self, job: int) -> list[StoredTask]:
         where = "job = ? AND state IN ('waiting', 'running') AND state != 'success'"
         query = f"SELECT {_TASK}, NULL FROM tasks INDEXED BY tasks_by_state WHERE {where}"
         return [_task(*row) for row in self._db.rows(query, job)]

@@ -1,7 +1,8 @@
 """What the BLOBs hold. These types are the disk's own, so the model and the JSON can change without them.
 
 A field may be added at the end, with a default. Any other change needs a migration. That also goes for the
-messages that are kept as they came: a JobSpec, a Description, a Running, and a grid's Rules, Row and Subjob.
+messages that are kept as they came: a JobSpec, a Numbering, a Description, a Running, and a grid's Rules, Row and
+Subjob.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from gridden_core.grid import Rules
+from gridden_core.jobs import Numbering
 from gridden_core.orders import Description, Running
 from gridden_core.resources import Triple
 from gridden_master.model.records import EndedAttempt, Facts, Status, Stop, Summary, Tally
@@ -58,6 +60,8 @@ class FactsRow(Row):
     notifies: int | None = None
     output: bytes | None = None
     error: bytes | None = None
+    labels: dict[str, str] = {}
+    numbering: Numbering | None = None
 
 
 class StatusRow(Row):

@@ -49,6 +49,8 @@ def _new_jobs(db: Database, news: list[NewJob]) -> None:
             db.run_many(
                 "INSERT INTO blockers VALUES (?, ?)", [(job.number, it) for it in job.spec.dependencies]
             )
+        if job.facts.numbering:
+            db.run("REPLACE INTO settings VALUES ('last_skipped', ?)", job.facts.last_number)
         if job.spec.upload:
             lines.claim(db, job.facts.owner, job.spec.upload.token, job.number)
 

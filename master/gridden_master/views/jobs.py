@@ -41,8 +41,12 @@ def retried_tasks(store: Store, job: Job | Summary, start: int, limit: int) -> l
     return [_in_this_round(job, task) for task in sorted(found, key=lambda task: task.index)]
 
 
+def is_of_an_earlier_round(job: Job | Summary, task: StoredTask) -> bool:
+    return task.state in ("failed", "stopped") and task.round < job.status.round
+
+
 def _in_this_round(job: Job | Summary, task: StoredTask) -> StoredTask:
-    if task.state in ("failed", "stopped") and task.round < job.status.round:
+    if is_of_an_earlier_round(job, task):
         task.state = job.status.unstarted_state
         task.result = "stopped" if task.state == "stopped" else None
         task.note = ""

@@ -20,6 +20,8 @@ class Program:
     def __init__(self, launch: Launch, env: dict[bytes, bytes]) -> None:
         self._env, self._spawn = env, _spawn_on_terminal if launch.terminal else _spawn
         self._argv = [_shell(), *launch.argv[1:]] if launch.shell else launch.argv
+        if launch.setup:  # with -p, bash reads no start-up file, and leaves exported functions alone
+            self._argv = [b"/bin/bash", b"-pc", launch.setup + b'\nexec "$@"', b"gridden", *self._argv]
         self._path = _find(self._argv[0], env[b"PATH"])
 
     def start(self, variables: dict[bytes, bytes], stdout: int, stderr: int, stdin: int | None = None) -> int:
@@ -35,6 +37,9 @@ class Program:
         except OSError as error:
             cause = _script_flaw(self._path) or _file_flaw(self._path, error)
             raise CannotStart(f"cannot run {show(self._argv[0])}: {cause}") from None
+
+    def finish(self) -> None:
+        pass
 
     def explain(self, exit_code: int) -> str:
         flaw = exit_code in _SHELLS_FAILURES and _script_flaw(self._path)

@@ -5,4 +5,6 @@ gridden_address: "{{ hostvars[gridden_master_host].ansible_host | default(gridde
 gridden_port: 7411
 gridden_python: "{{ '/usr/bin/python3.11' if gridden_python_is_old else ansible_facts.python.executable }}"
 gridden_build_python: "{{ ansible_playbook_python }}"
+gridden_slurm_commands: false
+gridden_slurm_names: {}
 gridden_purge: false

@@ -58,3 +58,6 @@
 
 - name: Install the release
   ansible.builtin.import_tasks: release.yml
+
+- name: Set up Slurm's commands
+  ansible.builtin.import_tasks: slurm.yml

@@ -1,3 +1,6 @@
+- name: Take Slurm's commands off the path
+  ansible.builtin.import_tasks: remove_slurm.yml
+
 - name: Delete the program and its config
   ansible.builtin.file:
     path: "{{ item }}"

@@ -7,6 +7,7 @@ from gridden_master.model.kinds.array import Array
 from gridden_master.model.kinds.base import Kind
 from gridden_master.model.kinds.chained import ChainedArray
 from gridden_master.model.kinds.gang import Gang
+from gridden_master.model.kinds.led import LedGang
 from gridden_master.model.kinds.notice import Notice
 from gridden_master.model.kinds.service import Service
 from gridden_master.model.kinds.single import Single
@@ -32,4 +33,6 @@ def of(job: Job) -> Kind:
         return GridStep(job)
     if job.facts.notifies:
         return Notice(job)
+    if job.spec.led and job.facts.kind == "gang":
+        return LedGang(job)
     return ChainedArray(job) if job.spec.after_each else _BY_NAME[job.facts.kind](job)

@@ -39,4 +39,6 @@ class Array(Kind):
     def variables(self, state: State, task: Task) -> bytes:
         if upload := self.job.spec.upload:
             return b"GRIDDEN_ITEM=" + state.archive.line(self.job.facts.owner, upload.token, task.index)
+        if numbering := self.job.facts.numbering:
+            return b"GRIDDEN_TASK_NUMBER=%d" % numbering.number(self.job.number, task.index)
         return b""

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import cached_property
 from itertools import accumulate
 
-from gridden_core import protocol
+from gridden_core import indexes, protocol
 from gridden_core.cards import CardFilter
 from gridden_core.errors import BadInput
 from gridden_core.jobs import Part, require
@@ -186,6 +186,18 @@ class Kind:
         return True
 
     # What its tasks are told
+
+    def is_idle(self, index: int) -> bool:
+        """Whether the task runs no command, and only keeps a place for steps."""
+        return False
+
+    def writers(self) -> int:
+        """How many of its tasks run the command."""
+        return indexes.size(self.job.ranges)
+
+    def world_size(self) -> int:
+        """How many ranks its tasks make for MPI, if they make a world."""
+        return 0
 
     def shared_variables(self) -> bytes:
         return b""

@@ -64,8 +64,8 @@ class Gang(Kind):
             for allocation in unfilled:
                 allocations.close(state, allocation)
         elif all(allocation.phase is AllocationPhase.READY for allocation in unfilled):
-            for_torch = self._unless_set(ranks.for_torch(unfilled[0], self._size))
-            changes.set_roster(state, self.job, launch.pack(ranks.roster(unfilled)) + for_torch)
+            roster = launch.pack(ranks.roster(unfilled)) + self._more_of_roster(unfilled)
+            changes.set_roster(state, self.job, roster)
             self._positions = ranks.positions(unfilled)
             for attempt in self._begin(state):
                 launch.send(state, [attempt])
@@ -84,7 +84,7 @@ class Gang(Kind):
     def never_started(self, state: State, attempt: Attempt) -> None:
         """The rest have started, so it cannot go back to wait. It is sent again, now or in the next session."""
         allocation = attempt.allocation
-        if self.job.status.stop:
+        if self.job.status.stop or attempt.stop:
             attempts.end_unstarted(state, attempt, STOPPED)
         elif allocation.machine.record.description.upgrading:
             attempts.lose(state, attempt, f"{allocation.machine.name} was upgraded before it could start")
@@ -101,6 +101,9 @@ class Gang(Kind):
 
     def adopts(self) -> bool:
         return False
+
+    def world_size(self) -> int:
+        return self._size
 
     def shared_variables(self) -> bytes:
         return self.roster
@@ -173,6 +176,9 @@ class Gang(Kind):
         rooms = ((it.host, resources.copy(fit.spare(it))) for it in others)
         if self._failed_on and placement.fits(self.first_terms(state), rooms):
             scores.avoided[self._failed_on, WHOLE_MACHINE] = state.now + avoidance.PATIENCE_S
+
+    def _more_of_roster(self, places: list[Allocation]) -> bytes:
+        return self._unless_set(ranks.for_torch(places[0], self._size))
 
     def _unless_set(self, variables: dict[str, str]) -> bytes:
         return launch.pack(

@@ -28,7 +28,7 @@ def side_by_side(sources: Sequence[Pieces]) -> Pieces:
 
     def copy(source: Pieces) -> None:
         try:
-            for piece in _in_lines(source):
+            for piece in in_lines(source):
                 pieces.put(piece)
             pieces.put(None)
         except Exception as error:
@@ -43,7 +43,7 @@ def side_by_side(sources: Sequence[Pieces]) -> Pieces:
             yield piece
 
 
-def _in_lines(source: Pieces) -> Iterator[tuple[Literal["out", "err"], bytes]]:
+def in_lines(source: Pieces) -> Iterator[tuple[Literal["out", "err"], bytes]]:
     held: dict[Literal["out", "err"], bytes] = {"out": b"", "err": b""}
     for stream, more in source:
         data = held[stream] + more

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from gridden.cli import show
+from gridden import stdio
 from gridden.console import Console
 from gridden.job import Job
 from gridden_core.errors import GriddenError
@@ -67,7 +67,7 @@ class Piping:
                 try:
                     work()
                 except OSError as error:
-                    show.say(f"gridden: cannot pass standard input on ({error.strerror}); stopping")
+                    stdio.say(f"gridden: cannot pass standard input on ({error.strerror}); stopping")
                     stop()
 
         threading.Thread(target=guarded, daemon=True).start()

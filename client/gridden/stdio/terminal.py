@@ -11,9 +11,9 @@ import tty
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gridden.cli import show
-from gridden.cli.piping import Piping
+from gridden import stdio
 from gridden.console import Console
+from gridden.stdio.piping import Piping
 from gridden_core.errors import GriddenError
 from gridden_core.jobs import Window
 
@@ -53,7 +53,7 @@ class Terminal:
                     threading.Thread(target=work, daemon=True).start()
             self._keys.put(b"")
             for _, data in console.read():
-                show.write(data)
+                stdio.write(data)
 
     def _read_keys(self) -> None:
         with suppress(OSError):

@@ -1,0 +1,6 @@
+id=$(job --wrap 'echo out; echo err >&2'); ended $id
+cat slurm-$id.out; ls | wc -l
+
+#> out
+#> err
+#> 1
