@@ -28,7 +28,7 @@ DRAINED = 'while [ "$(squeue -h)" ]; do sleep 0.25; done'
 
 
 def slurm():
-    if os.getuid() or not shutil.which("slurmctld"):
+    if os.getuid() or not shutil.which("slurmctld", path="/usr/sbin"):
         print("beside Slurm: skipped, as it needs root and Slurm")
     else:
         subprocess.run(

@@ -19,6 +19,7 @@ RUN = [
     "gangs.md",
     "control.md",
     "python.md",
+    "slurm.md",
     "grid.md",
     "services.md",
     "operations.md",

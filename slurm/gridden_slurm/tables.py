@@ -1,9 +1,12 @@
 """The tables of squeue and sinfo, whose columns are given by --format or --Format."""
 
+import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gridden import stdio
 from gridden_slurm.arguments import Given
 from gridden_slurm.errors import Failure
 
@@ -28,6 +31,7 @@ class Column(NamedTuple):
 
 class Table:
     def __init__(self, given: Given, default: str, kinds: Sequence[Kind]) -> None:
+        self._is_dated = "long" in given and "noheader" not in given
         self._has_header, self._prefix = "noheader" not in given, ""
         self.by_letter = {kind.letter: kind for kind in kinds}
         if "Format" in given:
@@ -39,16 +43,21 @@ class Table:
             self._prefix, *items = text.split("%")
             self.columns = [_short_column(item, self.by_letter) for item in items]
 
-    def lines(self, rows: Sequence[object]) -> list[str]:
-        """Column by column, since there may be very many rows."""
+    def show(self, rows: Sequence[object]) -> None:
+        stdio.lines([time.ctime()] * self._is_dated)
+        stdio.write(self.text(rows))
+
+    def text(self, rows: Sequence[object]) -> bytes:
+        """Column by column, since there may be very many rows. The format may have tabs, but no cell."""
         cells, template = [], self._prefix
         for column in self.columns:
             texts = [column.kind.title] * self._has_header + list(map(str, map(column.kind.value, rows)))
+            texts = texts if "".join(texts).isprintable() else list(map(stdio.safe, texts))
             width = max(map(len, [column.kind.title, *texts])) if column.width is None else column.width
             template += f"%{'' if column.is_right else '-'}{width}.{width}s" if width else "%s"
             template += column.suffix.replace("%", "%%")
             cells.append(texts)
-        return [template % row for row in zip(*cells, strict=True)]
+        return os.fsencode("".join(map(f"{template}\n".__mod__, zip(*cells, strict=True))))
 
 
 def _short_column(item: str, kinds: Mapping[str, Kind]) -> Column:

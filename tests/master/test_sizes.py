@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from gridden_core import grid, requests
+from gridden_core import grid, limits, requests
 from gridden_core.jobs import JobSpec, Part
-from gridden_core.records import TaskInfo, Why
+from gridden_core.records import EntryPage, TaskInfo, Why
 from gridden_master.model import events
 
 CORE = ("CPU", ".", 1024)
@@ -102,6 +102,23 @@ def test_a_step_is_listed_and_cancelled_in_slices(offline, then):
     offline.settle()
     assert not offline.state.jobs
     assert "big" not in offline.state.grids or step.counts["cancel"] == size
+
+
+def test_the_queue_comes_in_pages_that_miss_and_repeat_nothing(offline, monkeypatch):
+    monkeypatch.setattr(limits, "PAGE_ROWS", 2)
+    offline.connect("node", 1500)
+    (array,) = offline.submit(spec(array=[(1, 1500, 1)]))
+    while array in offline.state.jobs:
+        offline.place()
+        offline.finish("exit:0", duration_s=60)
+    singles = offline.submit(*[spec(hold=True)] * 3)
+    request, pages = requests.ListEntries(ended_since=0), []
+    while request.start:
+        pages.append(page := offline.ask(request, EntryPage))
+        request.start = page.rest
+    expected = [(array, [(index, index, 1)]) for index in range(1, 1501)] + [(it, None) for it in singles]
+    assert [(it.job, it.tasks) for page in pages for it in page.entries] == expected
+    assert len(pages) > 3
 
 
 def test_one_event_does_a_bounded_share_of_its_consequences(offline):

@@ -35,6 +35,14 @@ SETTINGS = {
     "SchedulerParameters": "batch_sched_delay=0,sched_interval=1,sched_min_interval=0,default_queue_depth=1000",
     "AccountingStorageType": "accounting_storage/slurmdbd",
 }
+# It schedules at once after every event, and now also keeps no accounts, logs little, and sets up no MPI.
+FOR_SPEED = {
+    "AccountingStorageType": "accounting_storage/none",
+    "SlurmctldDebug": "error",
+    "SlurmdDebug": "error",
+    "MpiDefault": "none",
+    "EpilogMsgTime": 1,
+}
 NODES = """
 NodeName=node1 NodeAddr=127.0.0.1 Port=17001 CPUs=8 RealMemory=8000 Gres=gpu:2 Features=lab,red
 NodeName=node2 NodeAddr=127.0.0.1 Port=17002 CPUs=8 RealMemory=8000 Gres=gpu:2 Features=lab,blue
@@ -54,7 +62,6 @@ def answers(text):
 
 
 def start(home, fast):
-    """With `fast` it keeps no accounts, as Slurm's guide to high throughput advises."""
     # With no address but 127.0.0.1, the C library takes the host to have no IPv4.
     sh("ip link set lo up && ip address add 127.0.0.2/8 dev lo")
     sh("mount -t tmpfs none /run && mount -t tmpfs none /etc/slurm")
@@ -64,7 +71,7 @@ def start(home, fast):
     for name, text in names.items():
         Path("/run", name).write_text(text + "\n")
         sh(f"mount --bind /run/{name} /etc/{name}")
-    settings = SETTINGS | ({"AccountingStorageType": "accounting_storage/none"} if fast else {})
+    settings = SETTINGS | (FOR_SPEED if fast else {})
     lines = "".join(f"{name}={value}\n" for name, value in settings.items())
     Path("/etc/slurm/slurm.conf").write_text(lines.format(home=home) + NODES)
     Path("/etc/slurm/gres.conf").write_text(CARDS)
@@ -86,6 +93,7 @@ def start(home, fast):
 
 
 def main(arguments):
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
     if os.getpid() != 1:
         namespaces = "unshare --net --uts --mount --pid --fork --kill-child --mount-proc".split()
         return subprocess.run([*namespaces, sys.executable, "-m", __spec__.name, *arguments]).returncode

@@ -136,7 +136,8 @@ def run(words: list[str]) -> int:
     header = [] if "noheader" in given else [[name for name, _ in columns]]
     if given.keys() & {"parsable", "parsable2"}:
         between = given.get("delimiter", "|")
-        stdio.lines(between.join(row) + between * ("parsable2" not in given) for row in header + rows)
+        end = between * ("parsable2" not in given) + "\n"
+        stdio.write(os.fsencode("".join(between.join(map(stdio.safe, row)) + end for row in header + rows)))
     else:
         header += [["-" * abs(width) for _, width in columns]] * len(header)
         stdio.lines("".join(map(_cell, row, (width for _, width in columns))) for row in header + rows)

@@ -4,9 +4,10 @@ import os
 import signal
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
-from gridden import GriddenError, stdio
+from gridden import GriddenError, Job, stdio
+from gridden.stdio import interrupts
 from gridden_slurm import allocations, job_options
 from gridden_slurm.allocations import Allocation
 from gridden_slurm.arguments import Given, Syntax
@@ -36,25 +37,27 @@ def run(words: list[str]) -> int:
 def _run_here(given: Given, command: list[str], allocation: Allocation) -> int:
     for number in (signal.SIGINT, signal.SIGQUIT):  # the terminal sends these to the command too
         signal.signal(number, lambda *_: None)
-    try:
-        process = subprocess.Popen(command, cwd=given.get("chdir"), env=os.environ | allocation.variables)
-    except OSError as error:
-        raise Failure(f"Unable to run {error.filename}: {error.strerror}") from None
-
-    def hang_up_at_its_end() -> None:
-        with suppress(GriddenError):
-            allocation.job.wait()
-            if process.poll() is None:
-                stdio.say(f"salloc: Job allocation {allocation.job.number} has been revoked.")
-                process.send_signal(signal.SIGHUP)
-
-    threading.Thread(target=hang_up_at_its_end, daemon=True).start()
-    try:
+    with ExitStack() as at_the_end:
+        with interrupts.uninterrupted():
+            try:
+                process = subprocess.Popen(
+                    command, cwd=given.get("chdir"), env=os.environ | allocation.variables
+                )
+            except OSError as error:
+                raise Failure(f"Unable to run {error.filename}: {error.strerror}") from None
+            at_the_end.callback(process.send_signal, signal.SIGHUP)  # in case it is we who are told to end
+        threading.Thread(target=_hang_up_after, args=(allocation.job, process), daemon=True).start()
         code = process.wait()
-    finally:
-        process.send_signal(signal.SIGHUP)  # if it is we who were told to end
     _tell(given, f"Relinquishing job allocation {allocation.job.number}")
     return code if code >= 0 else 128 - code
+
+
+def _hang_up_after(job: Job, process: subprocess.Popen[bytes]) -> None:
+    with suppress(GriddenError):
+        job.wait()
+        if process.returncode is None:
+            stdio.say(f"salloc: Job allocation {job.number} has been revoked.")
+            process.send_signal(signal.SIGHUP)
 
 
 def _tell(given: Given, text: str) -> None:

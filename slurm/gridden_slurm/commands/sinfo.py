@@ -1,11 +1,10 @@
 """Lists partitions and their nodes."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridden import MachineInfo, stdio
+from gridden import MachineInfo
 from gridden_slurm import hostlists, nodes
 from gridden_slurm.arguments import Given, Syntax, listed
 from gridden_slurm.site import Site
@@ -107,7 +106,7 @@ def run(words: list[str]) -> int:
             if not any(it is machine for it in alike.machines):
                 alike.machines.append(machine)
     ordered = sorted(rows.values(), key=lambda row: row.machines[0].name if "Node" in given else "")
-    stdio.lines([time.ctime()] * ("long" in given and "noheader" not in given) + table.lines(ordered))
+    table.show(ordered)
     return 0
 
 

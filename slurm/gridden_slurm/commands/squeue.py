@@ -4,7 +4,7 @@ import os
 import re
 import time
 
-from gridden import Entry, stdio
+from gridden import Entry
 from gridden_slurm import CLUSTER_NAME, fields, ids, states
 from gridden_slurm.arguments import Given, Syntax, listed
 from gridden_slurm.errors import insist
@@ -103,7 +103,7 @@ def run(words: list[str]) -> int:
     entries = fields.chosen(entries, given, wanted, states.in_queue)
     rows = list(fields.one_by_one(entries)) if "array" in given else fields.folded(entries)
     _sort(rows, given.get("sort", ""), table)
-    stdio.lines([time.ctime()] * ("long" in given and "noheader" not in given) + table.lines(rows))
+    table.show(rows)
     return 0
 
 
