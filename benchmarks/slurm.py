@@ -13,6 +13,7 @@ from pathlib import Path
 from benchmarks.peers import timed
 from gridden import job_spec
 from tests.slurm.cluster import SlurmCluster
+from tests.slurm.real import FAST_CPUS
 
 BARE_START = [sys.executable, "-c", "import zmq, msgspec"]
 RUNS = 3
@@ -24,7 +25,7 @@ MEASURES = {
     "those, until squeue is empty": "for n in $(seq 200); do sbatch --wrap true; done; {drained}",
     "100 steps, one after the other": "salloc bash -ec 'for n in $(seq 100); do srun true; done'",
 }
-DRAINED = 'while [ "$(squeue -h)" ]; do sleep 0.25; done'
+DRAINED = 'while [ "$(squeue -h)" ]; do sleep 0.5; done'
 
 
 def slurm():
@@ -63,7 +64,7 @@ def _run(command, env, folder):
 def _beside_slurm():
     """The two take turns. Medians."""
     with tempfile.TemporaryDirectory() as home, closing(SlurmCluster(Path(home), quiet=True)) as site:
-        sides = site.start_all().env, os.environ
+        sides = site.start_all(FAST_CPUS).env, os.environ
         for title, text in MEASURES.items():
             seconds = [[], []]
             for _ in range(RUNS):

@@ -8,10 +8,12 @@ from tests.harness import Cluster
 
 
 class SlurmCluster(Cluster):
-    def start_all(self):
+    def start_all(self, cpus=8):
         self.start_master()
         for name, colour in (("node1", "red"), ("node2", "blue")):
-            options = f"--cpus 8 --mem 8000 --resource GPU:2 --group main --envhard site=lab,colour={colour}"
+            options = (
+                f"--cpus {cpus} --mem 8000 --resource GPU:2 --group main --envhard site=lab,colour={colour}"
+            )
             self.add_agent(name, "--ip", "127.0.0.1", *options.split(), wait=False)
         self.wait_connected("node1", "node2")
         install(self.home / "bin")

@@ -43,9 +43,10 @@ FOR_SPEED = {
     "MpiDefault": "none",
     "EpilogMsgTime": 1,
 }
+FAST_CPUS = 32  # With fewer it waits for its next pass of scheduling, and with more it is no faster.
 NODES = """
-NodeName=node1 NodeAddr=127.0.0.1 Port=17001 CPUs=8 RealMemory=8000 Gres=gpu:2 Features=lab,red
-NodeName=node2 NodeAddr=127.0.0.1 Port=17002 CPUs=8 RealMemory=8000 Gres=gpu:2 Features=lab,blue
+NodeName=node1 NodeAddr=127.0.0.1 Port=17001 CPUs={cpus} RealMemory=8000 Gres=gpu:2 Features=lab,red
+NodeName=node2 NodeAddr=127.0.0.1 Port=17002 CPUs={cpus} RealMemory=8000 Gres=gpu:2 Features=lab,blue
 PartitionName=main Nodes=node[1-2] Default=YES
 """
 # Each card needs a device, and any will do.
@@ -73,7 +74,7 @@ def start(home, fast):
         sh(f"mount --bind /run/{name} /etc/{name}")
     settings = SETTINGS | (FOR_SPEED if fast else {})
     lines = "".join(f"{name}={value}\n" for name, value in settings.items())
-    Path("/etc/slurm/slurm.conf").write_text(lines.format(home=home) + NODES)
+    Path("/etc/slurm/slurm.conf").write_text((lines + NODES).format(home=home, cpus=FAST_CPUS if fast else 8))
     Path("/etc/slurm/gres.conf").write_text(CARDS)
     sh("mungekey -c -k /run/munge/key")
     sh("munged --force --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/run/munge/seed")

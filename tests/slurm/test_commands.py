@@ -16,13 +16,14 @@ def newest(site):
 
 
 def test_a_script_is_an_ordinary_job_and_leaves_nothing_behind(site, tmp_path):
-    (tmp_path / "tmp").mkdir()
-    (tmp_path / "job.sh").write_text("#!/bin/bash\n#SBATCH -N2 -A lab -p old\nsrun echo step; exit $1\n")
-    site.sh("sbatch -W job.sh 0", tmp_path, env={"TMPDIR": str(tmp_path / "tmp")})
+    (tmp_path / "job.sh").write_text(
+        "#!/bin/bash\n#SBATCH -N2 -A lab -p old\necho $0 > copy; srun echo step; exit $1\n"
+    )
+    site.sh("sbatch -W job.sh 0", tmp_path)
     job = newest(site)
     assert (job.logs(), job.info().command, job.info().counts["success"]) == (b"step\nstep\n", "job.sh 0", 2)
     assert job.info().labels == {"account": "lab", "partition": "old"}
-    assert not list((tmp_path / "tmp").iterdir())
+    assert not os.path.exists(os.path.dirname((tmp_path / "copy").read_text()))
     site.run("slurm", "sbatch", "-W", "--", "job.sh", "3", cwd=tmp_path, code=3)
     assert "task 1 ended with exit:3" in newest(site).why().lines[1]
 
