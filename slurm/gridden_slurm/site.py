@@ -73,7 +73,7 @@ class Site:
         for partition in (wanted or self.default_partition).split(","):
             if group := self.group_of(partition):
                 return partition, group
-        cause = f"invalid partition specified: {wanted[:100]}" if wanted else "there is no default partition"
+        cause = f"invalid partition specified: {wanted[:100] or self.default_partition + ', the default'}"
         known = ", ".join(self.partitions) or "none, since there is no machine"
         raise Failure(f"{cause}. This cluster has {known}; an admin maps other names in {SYSTEM_FILE}")
 
