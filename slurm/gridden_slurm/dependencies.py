@@ -1,8 +1,9 @@
 """Turns --dependency into the jobs that a job runs after."""
 
+from contextlib import suppress
 from typing import cast
 
-from gridden import Options
+from gridden import NotFound, Options
 from gridden_slurm import ids
 from gridden_slurm.errors import insist
 from gridden_slurm.site import Site
@@ -29,16 +30,27 @@ def translate(text: str, name: str, is_array: bool, site: Site) -> Options:
             f"gridden cannot honour --dependency={kind[:50]}; it has {', '.join(_CONDITIONS)} and singleton",
         )
         insist(jobs and all(jobs), f"Job dependency problem: {item[:50]} names no job")
+        condition = "after" if kind == "aftercorr" and not is_array else _CONDITIONS[kind]
         for job in map(ids.parse, jobs):
-            insist(
-                job.tasks is None and job.step is None,
-                "gridden cannot honour a --dependency on one task of an array",
-            )
+            after.setdefault(condition, []).extend(_awaited(job, kind, site))
+    return cast(Options, after)
+
+
+def _awaited(job: ids.JobId, kind: str, site: Site) -> list[int]:
+    """A job runs after whole jobs. To wait for all of an array in place of one task is right only for afterany."""
+    if job.tasks is None:
+        with suppress(NotFound):  # it may be the number of a task
+            site.client.job(job.number).info()
             members = ids.members(site.client, job.number)
             insist(
                 len(members) == 1 or kind in ("afterok", "afterany"),
                 f"gridden cannot honour --dependency={kind} on an array of several nodes",
             )
-            condition = "after" if kind == "aftercorr" and not is_array else _CONDITIONS[kind]
-            after.setdefault(condition, []).extend(members)
-    return cast(Options, after)
+            return members
+    entries = ids.find(site.client, [job], ended_since=0)
+    insist(entries, f"Job dependency problem: nothing is known of job {job.number}")
+    insist(
+        kind == "afterany" or not any(it.tasks for it in entries),
+        f"gridden cannot honour --dependency={kind} on one task of an array; name the whole array",
+    )
+    return list({it.job for it in entries})

@@ -19,6 +19,10 @@ def check(script: bytes) -> None:
     )
     insist(b"\0" not in script, "The script has NUL bytes; save it as plain text")
     insist(b"\r\n" not in script, "Batch script contains DOS line breaks (\\r\\n); convert it with dos2unix")
+    insist(
+        b"\r" not in script.partition(b"\n")[0],
+        "The script's lines end with \\r; save it with Unix line ends",
+    )
 
 
 def lines(script: bytes, mark: bytes = b"#SBATCH") -> Iterator[tuple[int, str]]:

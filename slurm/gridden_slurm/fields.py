@@ -80,6 +80,26 @@ def restarts(entry: Entry) -> int:
     return max(entry.attempt - (entry.state != "waiting"), 0)
 
 
+def waited_s(entry: Entry) -> int:
+    return max(int((entry.started or entry.ended or time.time()) - entry.submitted), 0)
+
+
+def unix_user(entry: Entry) -> tuple[object, object]:
+    """The user id and the group of its owner, as this host knows them."""
+    import grp
+    import pwd
+
+    try:
+        user = pwd.getpwnam(entry.owner)
+        return user.pw_uid, grp.getgrgid(user.pw_gid).gr_name
+    except KeyError:
+        return "N/A", "N/A"
+
+
+def priority(entry: Entry) -> int:
+    return 0 if entry.cause == "held" else 10 - entry.nice
+
+
 def slurms_nice(entry: Entry) -> int:
     return int(10 ** (entry.nice - 6)) if entry.nice > 5 else entry.nice - 5
 
@@ -88,9 +108,7 @@ def chosen(entries: list[Entry], given: Given, wanted: set[str] | None, state: F
     """By the options that the commands share, and by state."""
     for option, field in (("partition", partition), ("account", account), ("qos", qos)):
         if (values := listed(given, option)) is not None:
-            entries = [
-                it for it in entries if field(it) in values or (option == "partition" and it.group in values)
-            ]
+            entries = [it for it in entries if field(it) in values]
     if "nodelist" in given:
         named = set(hostlists.expand(given["nodelist"]))
         entries = [it for it in entries if not named.isdisjoint(it.machines)]

@@ -1,7 +1,7 @@
 """Ids such as `12`, `12_3`, `12_[1-5]` and `12.0`, and the entries that they name.
 
 An array of one-node tasks is one job, whose tasks have numbers of their own. In an array of several nodes each task
-is a job, with the label `slurm.array`: `PARENT_INDEX`, or `_INDEX` on the parent, which is its last task.
+is a job, with the label `slurm.array`: `PARENT_INDEX`, or `_INDEX` on the parent, which is its first task.
 """
 
 import os

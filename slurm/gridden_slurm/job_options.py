@@ -8,9 +8,10 @@ from gridden_slurm.errors import insist
 
 HONOURED = """
     A:account= b:begin= D:chdir= M:clusters|cluster= comment= C:constraint= cpus-per-gpu= c:cpus-per-task=
-    d:dependency= m:distribution= x:exclude= exclusive? G:gpus= gpus-per-node= gpus-per-task= gres= H:hold J:job-name=
-    mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w:nodelist= N:nodes= n:ntasks= ntasks-per-gpu=
-    ntasks-per-node|tasks-per-node= O:overcommit p:partition= q:qos= Q:quiet reservation= signal= t:time= wckey=
+    d:dependency= m:distribution= x:exclude= exclusive? G:gpus= gpu-bind= gpus-per-node= gpus-per-task= gres= H:hold
+    J:job-name= mail-type= mail-user= mem= mem-per-cpu= mem-per-gpu= mincpus= nice? w:nodelist=
+    N:nodes= n:ntasks= ntasks-per-gpu= ntasks-per-node|tasks-per-node= O:overcommit p:partition= q:qos= Q:quiet
+    reservation= signal= t:time= wckey=
 """
 # These change where or how fast a job runs, and not what it does.
 HARMLESS = """

@@ -6,18 +6,14 @@ from typing import NamedTuple
 
 from gridden import Entry, Share
 from gridden_core.resources import total
-from gridden_slurm import fields, hostlists, shapes, spellings
+from gridden_slurm import bindings, fields, hostlists, shapes, spellings, variables
 from gridden_slurm.arguments import Given
 from gridden_slurm.errors import Failure, insist
 
 # What a step takes from its job, unless its own options say otherwise.
-_FROM_VARIABLES = {
-    "SLURM_NTASKS": "ntasks",
-    "SLURM_NTASKS_PER_NODE": "ntasks-per-node",
-    "SLURM_CPUS_PER_TASK": "cpus-per-task",
-    "SLURM_GPUS_PER_TASK": "gpus-per-task",
-    "SLURM_DISTRIBUTION": "distribution",
-}
+_INHERITED = (
+    "ntasks ntasks-per-node ntasks-per-gpu cpus-per-task gpus-per-task gpu-bind distribution overcommit"
+)
 _GPU_OPTIONS = {"gres", "gpus", "gpus-per-node", "gpus-per-task"}
 
 
@@ -26,15 +22,13 @@ class Layout(NamedTuple):
     ranks: list[list[int]]  # on each of its nodes
     shares: list[Share]  # likewise
     cpus_per_task: int
-    gpus: list[int] | None  # how many each node shows it; None for all of the job's
-    gpus_per_task: int
+    gpus: list[int]  # how many it has on each node
+    binding: bindings.Binding | None
     remark: str
 
 
 def of_step(given: Given, entry: Entry) -> Layout:
-    inherited = {
-        name: value for variable, name in _FROM_VARIABLES.items() if (value := os.environ.get(variable))
-    }
+    inherited = {it: value for it in _INHERITED.split() if (value := os.environ.get(variables.name_of(it)))}
     if "ntasks-per-node" in given:
         inherited.pop("ntasks", None)
     if given.keys() & _GPU_OPTIONS:
@@ -46,23 +40,28 @@ def of_step(given: Given, entry: Entry) -> Layout:
         cpus_per_task = max(min(cpus_per_task, has_cpus // tasks[0]), 1)
     unable = f"Unable to create step for job {entry.job}"
     insist(
-        "overcommit" in given or tasks[0] * cpus_per_task <= has_cpus,
+        "overcommit" in options or tasks[0] * cpus_per_task <= has_cpus,
         f"{unable}: More processors requested than permitted",
     )
     wanted = shapes.gpus_of(options)
-    gpus = [wanted.on_a_node(it, len(tasks)) for it in tasks] if options.keys() & _GPU_OPTIONS else None
-    insist(
-        not gpus or gpus[0] <= math.ceil(total(entry.resources, "GPU")),
-        f"{unable}: Invalid generic resource (gres) specification",
-    )
+    # One that names no cards sees all, and claims none.
+    has_gpus, names_gpus = math.ceil(total(entry.resources, "GPU")), options.keys() & _GPU_OPTIONS
+    gpus = [wanted.on_a_node(it, len(tasks)) if names_gpus else has_gpus for it in tasks]
+    insist(gpus[0] <= has_gpus, f"{unable}: Invalid generic resource (gres) specification")
     if given.keys() & {"overlap", "external-launcher", "pty"}:
         shares = [Share(0)] * len(tasks)
     else:
         is_exact = "whole" not in given and given.keys() & {"exact", "exclusive", "cpus-per-task"}
         cpus = [it * cpus_per_task if is_exact and it * cpus_per_task < has_cpus else None for it in tasks]
-        shares = list(map(Share, cpus, gpus or [0] * len(tasks)))
+        shares = list(map(Share, cpus, gpus if names_gpus else [0] * len(tasks)))
     return Layout(
-        among, _ranks(tasks, is_cyclic(options)), shares, cpus_per_task, gpus, wanted.per_task, remark
+        among,
+        _ranks(tasks, is_cyclic(options)),
+        shares,
+        cpus_per_task,
+        gpus,
+        bindings.of_step(options),
+        remark,
     )
 
 

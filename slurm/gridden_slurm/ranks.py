@@ -4,6 +4,7 @@ import os
 
 from gridden import Entry, Rank, Step
 from gridden_core.jobs import THREAD_VARIABLES
+from gridden_core.resources import total
 from gridden_slurm import fields, ids, spellings, variables
 from gridden_slurm.arguments import Given
 from gridden_slurm.layouts import Layout
@@ -66,6 +67,7 @@ def each(entry: Entry, layout: Layout, step: Step) -> list[Rank]:
     found = {}
     for node, ranks in enumerate(layout.ranks):
         share, all_here = layout.shares[node], ",".join(map(str, ranks))
+        cards = step.cards[node] or range(layout.gpus[node])
         for local, rank in enumerate(ranks):
             env: dict[str, str | int] = {
                 "SLURM_PROCID": rank,
@@ -74,8 +76,7 @@ def each(entry: Entry, layout: Layout, step: Step) -> list[Rank]:
                 "SLURM_GTIDS": all_here,
                 "SLURM_CPUS_ON_NODE": int(share.cpus or fields.cpus_per_node(entry)),
             }
-            if layout.gpus is not None:
-                cards, own = step.cards[node] or range(layout.gpus[node]), layout.gpus_per_task
-                env["_cards"] = " ".join(map(str, cards[local * own : (local + 1) * own] if own else cards))
+            if layout.binding or len(cards) < total(entry.resources, "GPU"):
+                env["_cards"] = " ".join(map(str, layout.binding(cards, local) if layout.binding else cards))
             found[rank] = Rank(node, env)
     return [found[rank] for rank in sorted(found)]

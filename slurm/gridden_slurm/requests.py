@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from gridden import BadInput, Job, MachineInfo, Options, job_spec, stdio
-from gridden_core.jobs import JobSpec
+from gridden.parts import signal_number
 from gridden_slurm import hostlists, shapes, spellings
 from gridden_slurm.arguments import Given
 from gridden_slurm.errors import USAGE, Failure, insist
@@ -14,6 +14,7 @@ from gridden_slurm.site import Site
 GRACE_S = 30  # Slurm's usual KillWait
 _EARLIEST_WARNING_S = 30  # after the start, for a warning that is longer than the limit
 _LABELLED = ("account", "clusters", "comment", "constraint", "dependency", "qos", "reservation", "wckey")
+_SLURMS_WORDS = {"--not-on": "--exclude", "--on": "--nodelist", "{job}": "%j"}
 _MAIL_EVENTS = {
     "begin": ["start"],
     "end": ["end"],
@@ -84,25 +85,23 @@ def translate(given: Given, name: str, site: Site) -> Request:
 
 def submit(site: Site, command: list[str], options: Options) -> Job:
     """A job that can never start is taken back, since tools would wait for it without end."""
-    (job,) = submit_all(site, [job_spec(command, **options)])
-    is_withheld = (
-        options.get("gpus") and job.obstacle and any(gpu.withheld for it in site.machines for gpu in it.gpus)
-    )
-    if is_withheld:
-        stdio.say(job.warning)
+    try:
+        (job,) = site.client.submit_many([job_spec(command, **options)])
+    except BadInput as error:
+        raise Failure(f"Batch job submission failed: {_in_slurms_words(str(error))}") from None
+    if job.obstacle and options.get("gpus") and any(gpu.withheld for it in site.machines for gpu in it.gpus):
+        stdio.say(job.warning)  # that card may come back
     elif job.obstacle:
         take_back(job)
         raise Failure(
-            f"Batch job submission failed: Requested node configuration is not available: {job.obstacle}"
+            "Batch job submission failed: Requested node configuration is not available "
+            f"in partition {options['group']}: {_in_slurms_words(job.obstacle)}"
         )
     return job
 
 
-def submit_all(site: Site, specs: list[JobSpec]) -> list[Job]:
-    try:
-        return site.client.submit_many(specs)
-    except BadInput as error:
-        raise Failure(f"Batch job submission failed: {error}") from None
+def _in_slurms_words(message: str) -> str:
+    return re.sub(r"--not-on\b|--on\b|\{job\}", lambda found: _SLURMS_WORDS[found[0]], message)
 
 
 def take_back(job: Job) -> None:
@@ -135,10 +134,11 @@ def _timing(given: Given) -> Options:
             raise Failure(
                 f"Invalid --signal specification: {given['signal'][:50]}; write it like B:USR1@60", USAGE
             )
+        number = signal_number(match[2])
         if limit_s:
             before_s = int(match[3] or 60)
             before_s = before_s if before_s < limit_s else limit_s - _EARLIEST_WARNING_S
-            options["signal"] = f"{match[2]}@{before_s}"
+            options["signal"] = f"{number}@{before_s}"
             options["signal_reach"] = "command" if "B" in (match[1] or "") else "steps"
     return options
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -87,7 +88,8 @@ def of_job(given: Given, gpus: Gpus, named_nodes: int, machines: Callable[[], li
     if second is None:
         return first
     sizes = [[total(it.resources, kind) for kind in ("CPU", "MEM", "GPU")] for it in machines()]
-    for shape in (it for some in ([first, second], shapes) for it in some):
+    widest = first  # to be refused, if none fits
+    for shape in chain([first, second], shapes):
         if len(shape.tasks) > len(sizes):
             break
         able = sum(
@@ -95,7 +97,8 @@ def of_job(given: Given, gpus: Gpus, named_nodes: int, machines: Callable[[], li
         )
         if able >= len(shape.tasks):
             return shape
-    return first
+        widest = shape
+    return widest
 
 
 def _node_counts(given: Given, gpus: Gpus, named_nodes: int) -> Iterator[int]:

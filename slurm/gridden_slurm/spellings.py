@@ -55,6 +55,9 @@ def moment(text: str, option: str, ahead: bool) -> float:
     word, now = _NAMED_TIMES.get(text.lower(), text.lower()), datetime.now()
     if match := re.fullmatch(f"now(?:([+-]){_N} ?(?:({'|'.join(_SECONDS)})s?)?)?", word):
         return now.timestamp() + int((match[1] or "") + (match[2] or "0")) * _SECONDS[match[3] or "second"]
+    if re.fullmatch(r"[0-9]{2}[/.]?[0-9]{2}(-[0-9:]{3,8})?", word) and word[:2] <= "12":  # a day of this year
+        day, dash, clock = word.partition("-")
+        word = f"{day[:2]}/{day[-2:]}/{now:%y}{dash}{clock}"
     if word in ("today", "tomorrow"):
         word = str(now.date() + timedelta(days=word == "tomorrow"))
     clocks = ["%H:%M", "%H:%M:%S", "%I:%M%p", "%I:%M %p", "%I:%M:%S%p", "%I%p"]

@@ -121,10 +121,11 @@ def _pass_signals_on(step: Step) -> None:
 
 
 def _follow(given: Given, step: Step, consoles: list[Console], outputs: Outputs) -> None:
-    one_ends_all, is_raw = (
-        given.get("kill-on-bad-exit", "0") != "0",
-        "unbuffered" in given or len(consoles) == 1,
-    )
+    is_raw = "unbuffered" in given or len(consoles) == 1
+    one_ends_all = given.get("kill-on-bad-exit", "0") != "0"
+    patience_s = spellings.number(
+        given.get("wait", "0"), "wait", least=0
+    )  # with the rest, once one has ended
     lock, troubles = threading.Lock(), list[Exception]()
 
     def copy(rank: int) -> None:
@@ -139,6 +140,8 @@ def _follow(given: Given, step: Step, consoles: list[Console], outputs: Outputs)
                     outputs.write(rank, stream, data)
             if (one_ends_all and console.exit_code) or console.message == ABORTED:
                 step.stop(now=True)
+            elif patience_s:
+                _later(patience_s, lambda: step.stop(now=True))
         except (OSError, GriddenError) as error:
             troubles.append(error)
             for each in consoles:

@@ -16,7 +16,8 @@ Variables = dict[str, str]
 
 # Lightning starts no workers where it finds SLURM_NTASKS, so these are set only if they were asked for.
 _ECHOED = (
-    "cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task ntasks-per-node ntasks-per-gpu distribution"
+    "cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task gpu-bind ntasks-per-node ntasks-per-gpu "
+    "distribution overcommit"
 )
 _MEMORY = {
     "mem": "SLURM_MEM_PER_NODE",
@@ -43,6 +44,10 @@ _LOGIN = """
 _passed=$(declare -px -- PWD {names} 2>/dev/null)
 eval "$(bash -lc '{{ export -p; declare -f; declare -Fx; }} >&3' 3>&1 &>/dev/null </dev/null)"
 eval "$_passed"
+"""
+# Under `#!/bin/bash -l` the profile may set PATH anew, and bash reads this after that.
+_THROUGH_A_PROFILE = """
+export _own_bash_env=$BASH_ENV BASH_ENV=$GRIDDEN_SLURM/../after_profile.sh
 """
 
 
@@ -79,7 +84,11 @@ def of_request(given: Given, request: Request) -> Variables:
 
 
 def echoed(given: Given, options: str) -> Variables:
-    return {f"SLURM_{it.upper().replace('-', '_')}": given[it] for it in options.split() if it in given}
+    return {name_of(it): given[it] or "1" for it in options.split() if it in given}
+
+
+def name_of(option: str) -> str:
+    return "SLURM_" + option.upper().replace("-", "_")
 
 
 def of_allocation(number: object, nodes: str) -> Variables:
@@ -108,7 +117,7 @@ def of_array(ranges: Ranges) -> Variables:
     return {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()}
 
 
-def setup_of_script(given: Given, request: Request, passed: Iterable[str] | None) -> str:
+def setup_of_script(given: Given, request: Request, script: bytes, passed: Iterable[str] | None) -> str:
     """With `passed`, the names that --export has, it begins with a login's environment."""
     number = "${GRIDDEN_JOBID#J.}"
     late = of_allocation("${GRIDDEN_TASK_NUMBER:-" + number + "}", "${GRIDDEN_MACHINES:-$GRIDDEN_MACHINE}")
@@ -119,6 +128,7 @@ def setup_of_script(given: Given, request: Request, passed: Iterable[str] | None
         tasks = f"$((SLURM_CPUS_ON_NODE / {request.shape.cpus_per_task}))"
         late |= of_whole_nodes(given, len(request.shape.tasks), "$SLURM_CPUS_ON_NODE", tasks)
     login = "" if passed is None else _LOGIN.format(names=" ".join(filter(_is_plain, passed)))
+    login += _THROUGH_A_PROFILE * bool(re.match(rb"#!.*\s(-\w*l|--login)", script))
     return (
         login + ON_A_NODE + _IN_A_SCRIPT + "export " + " ".join(f'{name}="{it}"' for name, it in late.items())
     )
@@ -136,7 +146,10 @@ def exported(text: str) -> tuple[bool, Variables]:
 
 
 def _counts_tasks(given: Given) -> bool:
-    return not given.keys().isdisjoint(("ntasks", "ntasks-per-node", "ntasks-per-gpu"))
+    return not given.keys().isdisjoint(("ntasks", "ntasks-per-node", "ntasks-per-gpu")) or given.keys() >= {
+        "gpus",
+        "gpus-per-task",
+    }
 
 
 def _is_plain(name: str) -> bool:

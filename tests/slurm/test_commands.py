@@ -68,6 +68,7 @@ def test_run_refuses_it_too_but_may_read_it(site, tmp_path):
         ("printf '#!/bin/sh\\n#PBS -l nodes=2\\n' | sbatch", "#PBS"),
         ("sbatch -d after:1 --wrap true", "--dependency=after"),
         ("sbatch -N2 -w node1 --wrap true", "--nodelist"),
+        ("sbatch --test-only -a 5-1 --wrap true", "Invalid job array"),
         ("srun --mpi=pmix true", "--mpi=pmix"),
         ("sbatch --gres=gpu:v100:1 --wrap true", "v100"),
     ],
@@ -94,6 +95,11 @@ def test_the_admin_maps_partitions_constraints_and_cards(site, tmp_path):
     assert "This cluster has main, old" in site.sh("sbatch -p other --wrap true", code=1, env=env)
     names.write_text("partition = 1")
     assert "unknown field `partition`" in site.sh("sinfo", code=1, env=env)
+
+
+def test_tasks_that_are_not_bound_see_each_others_cards(site, tmp_path):
+    options = "--gpus=2 --gpus-per-task=1 --gpu-bind=none --wrap 'srun printenv CUDA_VISIBLE_DEVICES'"
+    assert site.sh(f"sbatch -QW -o out {options}; cat out", tmp_path) == "0,1\n0,1\n"
 
 
 def test_mail_goes_through_sendmail_and_its_text_stays_text(site, tmp_path):

@@ -13,6 +13,7 @@ from gridden_core import indexes, patterns
 from gridden_core.jobs import Numbering
 from gridden_slurm import (
     COMMANDS,
+    bindings,
     constraints,
     directives,
     filenames,
@@ -48,6 +49,7 @@ def test_any_text_is_read_or_refused_with_a_message(text):
         directives.words,
         variables.exported,
         sacct._column,
+        lambda it: bindings.of_step({"gpu-bind": f"map_gpu:{it}"}),
         lambda it: ids.parse_all([it]),
         lambda it: spellings.mebibytes(it, "mem"),
         lambda it: spellings.moment(it, "begin", ahead=True),
@@ -129,6 +131,11 @@ def test_gridden_fills_a_file_name_as_srun_would(pattern):
 def test_each_node_books_what_the_fullest_needs(options, tasks, cpus, mem_mib, gpus):
     found = shape(options)
     assert (found.tasks, found.cpus, found.mem_mib, found.gpus) == (tasks, cpus, mem_mib, gpus)
+
+
+def test_tasks_share_cards_in_turn_as_ntasks_per_gpu_says():
+    bind = bindings.of_step({"ntasks-per-gpu": "2"})
+    assert [bind([4, 7], task) for task in range(4)] == [[4], [4], [7], [7]]
 
 
 def test_the_commands_for_jobs_are_what_install_writes():

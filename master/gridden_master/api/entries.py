@@ -23,18 +23,11 @@ def list_entries(context: Context, caller: Caller, request: ask.ListEntries) -> 
     chosen = None if request.jobs is None else _choose(context, request.jobs)
     if caller.job is not None and (chosen is None or chosen.keys() - {caller.job}):
         raise Denied(f"without credentials, a task can see only its own job, {job_id(caller.job)}")
-    owners, names = (None if it is None else set(it) for it in (request.owners, request.names))
     first, start = map(bounded, request.start)
     found: list[Entry] = []
-    for some in _jobs(context, chosen, first, request.ended_since):
+    for some in _jobs(context, chosen, request):
         for job in some:
             facts = job.facts
-            if (
-                facts.notifies
-                or not (owners is None or facts.owner in owners)
-                or not (names is None or facts.name in names)
-            ):
-                continue
             if len(found) >= limits.PAGE_ROWS:
                 return EntryPage(found, (facts.number, 0))
             whole = entries.of_job(context.store, job, caller.owns(facts.owner))
@@ -63,21 +56,31 @@ def _choose(context: Context, numbers: list[int]) -> _Chosen:
 
 
 def _jobs(
-    context: Context, chosen: _Chosen | None, first: int, since: float | None
+    context: Context, chosen: _Chosen | None, request: ask.ListEntries
 ) -> Iterator[list[Job | Summary]]:
-    """From this number on, a few at a time."""
-    history, live = context.store.history, context.state.jobs
-    for numbers in _numbers(context, chosen, first, since):
+    """A few at a time."""
+    history, live, since = context.store.history, context.state.jobs, request.ended_since
+    owners, names = (None if it is None else set(it) for it in (request.owners, request.names))
+
+    def is_wanted(job: Job | Summary) -> bool:
+        facts = job.facts
+        return (
+            not facts.notifies
+            and (owners is None or facts.owner in owners)
+            and (names is None or facts.name in names)
+            and (job.status.ended or float("inf")) >= (since or 0)
+        )
+
+    for numbers in _numbers(context, chosen, request):
         ended = {} if since is None else history.summaries(it for it in numbers if it not in live)
-        jobs = (live.get(number) or ended.get(number) for number in numbers)
-        yield [job for job in jobs if job and (job.status.ended or float("inf")) >= (since or 0)]
+        yield [job for number in numbers if (job := live.get(number) or ended.get(number)) and is_wanted(job)]
 
 
-def _numbers(
-    context: Context, chosen: _Chosen | None, first: int, since: float | None
-) -> Iterator[list[int]]:
+def _numbers(context: Context, chosen: _Chosen | None, request: ask.ListEntries) -> Iterator[list[int]]:
+    first, since = bounded(request.start[0]), request.ended_since
     if chosen is None and since is not None:
-        while numbers := context.store.history.ended_since(since, first, _JOBS_AT_ONCE):
+        owner = request.owners[0] if request.owners and len(set(request.owners)) == 1 else None
+        while numbers := context.store.history.ended_since(since, first, _JOBS_AT_ONCE, owner):
             yield numbers
             first = numbers[-1] + 1
     else:

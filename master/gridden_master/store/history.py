@@ -52,10 +52,11 @@ class History:
     def live(self) -> list[int]:
         return self._db.column("SELECT number FROM jobs WHERE ended IS NULL ORDER BY number")
 
-    def ended_since(self, since: float, first: int, limit: int) -> list[int]:
+    def ended_since(self, since: float, first: int, limit: int, owner: str | None = None) -> list[int]:
         """And those that have yet to."""
-        query = "SELECT number FROM jobs WHERE number >= ? AND (ended >= ? OR ended IS NULL) ORDER BY number LIMIT ?"
-        return self._db.column(query, first, since, limit)
+        where = "number >= ?1 AND (ended >= ?2 OR ended IS NULL) AND (?3 IS NULL OR owner = ?3)"
+        query = f"SELECT number FROM jobs WHERE {where} ORDER BY number LIMIT ?4"
+        return self._db.column(query, first, since, owner, limit)
 
     def lost_in_restore(self, number: int) -> bool:
         return bool(self._db.value("SELECT 1 FROM restores WHERE ? BETWEEN first_job AND last_job", number))

@@ -25,6 +25,11 @@ SYNTAX = Syntax(
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
 _BRIEF = "JobID,State,ExitCode"
 _LONG = "JobID,JobIDRaw,JobName,Partition,MaxRSS,TotalCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,AllocTRES"
+# gridden keeps none of these, which many people's formats have.
+_NOT_KEPT = """
+    AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ConsumedEnergy Eligible MaxDiskRead MaxDiskWrite MaxPages
+    MaxRSSNode MaxRSSTask MaxVMSize MinCPU Suspended SystemCPU TRESUsageInAve TRESUsageInMax TRESUsageInTot UserCPU
+"""
 
 
 class _Kind(NamedTuple):
@@ -73,7 +78,9 @@ _KINDS = {
     "State": _Kind(10, states.in_accounts, _state_of_script),
     "ExitCode": _Kind(8, states.exit_code, _exit_code_of_script),
     "DerivedExitCode": _Kind(15, states.exit_code, _nothing),
-    "Reason": _Kind(22, lambda it: states.reason(it) if not it.started else "None", _nothing),
+    "Reason": _Kind(
+        22, lambda it: states.reason(it) if not it.started or it.result == "error" else "None", _nothing
+    ),
     "User": _Kind(9, lambda it: it.owner, _nothing),
     "Cluster": _Kind(10, lambda it: CLUSTER_NAME),
     "QOS": _Kind(10, fields.qos, _nothing),
@@ -106,11 +113,12 @@ _KINDS = {
     "MaxRSS": _Kind(10, _nothing, _peak),
     "WorkDir": _Kind(20, lambda it: it.cwd, _nothing),
     "SubmitLine": _Kind(20, lambda it: it.command, _nothing),
-    # gridden does not measure these, which many people's formats have.
-    **dict.fromkeys(
-        "MaxVMSize AveRSS AveVMSize AveCPU MaxDiskRead MaxDiskWrite UserCPU SystemCPU".split(),
-        _Kind(10, _nothing),
-    ),
+    "Planned": _Kind(10, lambda it: span(fields.waited_s(it)), _nothing),
+    "Reserved": _Kind(10, lambda it: span(fields.waited_s(it)), _nothing),
+    "UID": _Kind(6, lambda it: fields.unix_user(it)[0], _nothing),
+    "Group": _Kind(9, lambda it: fields.unix_user(it)[1], _nothing),
+    "Priority": _Kind(10, fields.priority, _nothing),
+    **dict.fromkeys(_NOT_KEPT.split(), _Kind(10, _nothing)),
 }
 _SIZES = ("MaxRSS", "ReqMem")
 

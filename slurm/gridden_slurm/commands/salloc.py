@@ -17,7 +17,7 @@ from gridden_slurm.site import Site
 SYNTAX = Syntax(
     "salloc [OPTION]... [COMMAND [ARGUMENT]...]",
     job_options.HONOURED + "I:immediate? no-shell",
-    job_options.HARMLESS + "bell gpu-bind= K:kill-command? no-bell",
+    job_options.HARMLESS + "bell K:kill-command? no-bell",
     job_options.REFUSED + "get-user-env?",
     USAGE,
 )

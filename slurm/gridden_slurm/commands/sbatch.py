@@ -18,7 +18,7 @@ SYNTAX = Syntax(
     job_options.HONOURED
     + """a:array= e:error= export= get-user-env? ignore-pbs i:input= no-requeue open-mode= o:output= parsable requeue
     test-only W:wait wrap=""",
-    job_options.HARMLESS + "gpu-bind= kill-on-invalid-dep=",
+    job_options.HARMLESS + "kill-on-invalid-dep=",
     job_options.REFUSED + "batch= export-file=",
     USAGE,
 )
@@ -36,17 +36,18 @@ def run(words: list[str]) -> int:
     site = Site()
     name = given.get("job-name") or os.path.basename(command[0])
     request = requests.translate(given, name, site)
-    options = request.options | _surroundings(given, request) | {"script": script}
+    options = request.options | _surroundings(given, request, script) | {"script": script}
     if "test-only" in given:
-        requests.take_back(
-            requests.submit(site, command, options | {"hold": True, "notify": None, "notify_on": None})
-        )
-        stdio.say(f"sbatch: the job could run in partition {request.partition}")
-        return 0
+        options |= {"hold": True, "notify": None, "notify_on": None}
     if "array" not in given:
         jobs = [requests.submit(site, command, options | _files(given, site, None))]
     else:
         jobs = _submit_array(given, site, command, options)
+    if "test-only" in given:
+        for job in reversed(jobs):
+            requests.take_back(job)
+        stdio.say(f"sbatch: the job could run in partition {request.partition}")
+        return 0
     if "parsable" in given:
         stdio.lines([str(jobs[0].number)])
     elif "quiet" not in given:
@@ -87,7 +88,7 @@ def _directives(script: bytes, typed: Given) -> list[Given]:
     return found
 
 
-def _surroundings(given: Given, request: requests.Request) -> Options:
+def _surroundings(given: Given, request: requests.Request, script: bytes) -> Options:
     takes_all, named = variables.exported(given.get("export", ""))
     env = named | variables.of_request(given, request)
     if "export" in given:
@@ -105,7 +106,7 @@ def _surroundings(given: Given, request: requests.Request) -> Options:
         "cwd": folder,
         "env": env,
         "clean_env": not takes_all,
-        "setup": variables.setup_of_script(given, request, named if logs_in else None),
+        "setup": variables.setup_of_script(given, request, script, named if logs_in else None),
         "stdin": os.path.join(folder, given["input"]) if "input" in given else None,
         "open_mode": "append" if mode[0] == "a" else "truncate",
     }
@@ -140,7 +141,7 @@ def _submit_array(given: Given, site: Site, command: list[str], options: Options
 def _submit_members(
     given: Given, site: Site, command: list[str], options: Options, ranges: Ranges, most: int
 ) -> list[Job]:
-    """A job for each task, the last task's first. To keep within `most`, each waits for an earlier one."""
+    """A job for each task. To keep within `most`, each waits for an earlier one."""
     insist(
         indexes.size(ranges) <= _MOST_MEMBERS,
         f"an array of several nodes has at most {_MOST_MEMBERS:,} tasks",
@@ -149,9 +150,8 @@ def _submit_members(
         "after_each" not in options,
         "gridden cannot honour --dependency=aftercorr in an array of several nodes",
     )
-    *others, last = indexes.walk(ranges)
     jobs: list[Job] = []
-    for index in (last, *others):
+    for index in indexes.walk(ranges):
         parent = {"A": jobs[0].number} if jobs else {}
         env = {"SLURM_ARRAY_TASK_ID": index, "SLURM_ARRAY_JOB_ID": parent.get("A", "")}
         own = _files(given, site, {"a": index} | parent) | {

@@ -54,7 +54,7 @@ def _show(what: str, which: str, in_one_line: bool) -> None:
     elif what in ("config", "conf", "configuration"):
         stdio.lines(_config())
     else:
-        for first, *more in _describe(Site(), what.removesuffix("s"), which):
+        for first, *more in _describe(Site(), what, which):
             stdio.lines(
                 [" ".join([first, *more])] if in_one_line else [first, *(f"   {it}" for it in more), ""]
             )
@@ -79,14 +79,14 @@ def _config() -> list[str]:
 def _describe(site: Site, what: str, which: str) -> Iterable[list[str]]:
     from gridden_slurm import descriptions
 
-    if what in ("job", "jobid"):
+    if what in ("job", "jobs", "jobid"):
         entries = ids.find(
             site.client, ids.parse_all([which]) or None, 0 if which else time.time() - MIN_JOB_AGE_S
         )
         insist(entries or not which, "slurm_load_jobs error: Invalid job id specified")
         info = cache(lambda number: site.client.job(number).info())
         return (descriptions.of_job(it, info(it.job)) for it in fields.folded(entries))
-    if what in ("node", "nodename"):
+    if what in ("node", "nodes", "nodename"):
         machines = {it.name: it for it in site.machines}
         names = hostlists.expand(which) or list(machines)
         insist(machines.keys() >= set(names), f"Node {which[:100]} not found")
@@ -96,7 +96,10 @@ def _describe(site: Site, what: str, which: str) -> Iterable[list[str]]:
             )
             for it in names
         )
-    insist(what in ("partition", "part", "partitionname"), f"invalid entity: {what[:50]}; see --help")
+    insist(
+        what in ("partition", "partitions", "part", "partitionname"),
+        f"invalid entity: {what[:50]}; see --help",
+    )
     insist(not which or site.group_of(which), f"Partition {which[:100]} not found")
     return (
         descriptions.of_partition(

@@ -52,6 +52,9 @@ def _cpu_counts(row: _Row) -> str:
     return f"{counts['allocated']}/{counts['idle']}/{counts['other']}/{counts.total()}"
 
 
+_NOT_KEPT = (
+    "z:SocketCoreThread X:Sockets Y:Cores Z:Threads d:Disk w:Weight H:TimeStamp u:User h:OverSubscribe"
+)
 _SUMS = [
     Kind("N", "NodeList", "NODELIST", lambda row: hostlists.compress(it.name for it in row.machines)),
     Kind("D", "Nodes", "NODES", lambda row: len(row.machines)),
@@ -86,6 +89,8 @@ _KINDS = [
     Kind("G", "Gres", "GRES", _each(nodes.gres)),
     Kind("", "GresUsed", "GRES_USED", _each(lambda it: nodes.gres(it, booked=True))),
     Kind("f", "Features", "AVAIL_FEATURES", _each(nodes.features)),
+    # gridden keeps none of these, which many people's formats have.
+    *(Kind(it[0], it[2:], it[2:].upper(), _fixed("n/a")) for it in _NOT_KEPT.split()),
     Kind("b", "Features_Act", "ACTIVE_FEATURES", _each(nodes.features)),
 ]
 

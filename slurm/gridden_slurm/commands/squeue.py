@@ -26,6 +26,10 @@ _DEFAULT = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
 _LONG = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R"
 _START = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 _NULL = "(null)"
+_NOT_KEPT = """
+    n:ReqNodes x:ExcNodes d:MinTmpDisk G:GroupID h:OverSubscribe H:Sockets I:Cores J:Threads s:SelectJobInfo W:Licenses
+    X:CoreSpec z:SCT O:Contiguous tres-per-job tres-per-task EligibleTime
+"""
 _KINDS = [
     Kind("i", "JobArrayID", "JOBID", ids.spelt),
     Kind("A", "JobID", "JOBID", ids.raw),
@@ -74,12 +78,27 @@ _KINDS = [
     Kind("v", "Reservation", "RESERVATION", label("reservation", _NULL)),
     Kind("w", "WCKey", "WCKEY", label("wckey", _NULL)),
     Kind("y", "Nice", "NICE", fields.slurms_nice),
-    Kind("Q", "PriorityLong", "PRIORITY", lambda it: 0 if it.cause == "held" else 10 - it.nice),
-    Kind("p", "Priority", "PRIORITY", lambda it: 0 if it.cause == "held" else (10 - it.nice) / 10),
+    Kind("Q", "PriorityLong", "PRIORITY", fields.priority),
+    Kind("p", "Priority", "PRIORITY", lambda it: fields.priority(it) / 10),
     Kind("o", "Command", "COMMAND", lambda it: it.command or _NULL),
     Kind("Z", "WorkDir", "WORK_DIR", lambda it: it.cwd or _NULL),
     Kind("", "RestartCnt", "RESTART_COUNT", fields.restarts),
     Kind("", "exit_code", "EXIT_CODE", states.exit_code),
+    Kind("U", "UserID", "UID", lambda it: fields.unix_user(it)[0]),
+    Kind("g", "GroupName", "GROUP", lambda it: fields.unix_user(it)[1]),
+    Kind("", "PendingTime", "PENDING_TIME", fields.waited_s),
+    Kind("", "Requeue", "REQUEUE", lambda it: int("slurm.requeue" not in it.labels)),
+    Kind(
+        "",
+        "cpus-per-task",
+        "CPUS_PER_TASK",
+        lambda it: fields.cpus_per_node(it) // (fields.tasks_per_node(it)[0] or 1),
+    ),
+    # gridden keeps none of these, which many people's formats have.
+    *(
+        Kind(letter, name, name.upper(), lambda _: "N/A")
+        for letter, _, name in (it.rpartition(":") for it in _NOT_KEPT.split())
+    ),
     Kind("", "Cluster", "CLUSTER", lambda it: CLUSTER_NAME),
 ]
 _ORDER = {"waiting": 0, "running": 1}

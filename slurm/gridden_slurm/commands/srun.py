@@ -2,7 +2,7 @@
 
 import os
 
-from gridden import Entry
+from gridden import Entry, stdio
 from gridden_slurm import ids, job_options, steps
 from gridden_slurm.arguments import Given, Syntax
 from gridden_slurm.errors import USAGE, Failure, insist
@@ -12,10 +12,10 @@ SYNTAX = Syntax(
     "srun [OPTION]... COMMAND [ARGUMENT]...",
     job_options.HONOURED
     + """e:error= exact export= external-launcher I:immediate? i:input= jobid= K:kill-on-bad-exit? l:label mpi=
-    open-mode= o:output= overlap pty r:relative= u:unbuffered whole""",
+    open-mode= o:output= overlap pty r:relative= u:unbuffered W:wait= whole""",
     job_options.HARMLESS
-    + """accel-bind= cpu-bind|cpu_bind= X:disable-status gpu-bind= msg-timeout= E:preserve-env quit-on-interrupt
-    resv-ports? slurmd-debug= T:threads= W:wait=""",
+    + """accel-bind= cpu-bind|cpu_bind= X:disable-status msg-timeout= E:preserve-env quit-on-interrupt
+    resv-ports? slurmd-debug= T:threads=""",
     job_options.REFUSED
     + "bcast? epilog= het-group= multi-prog Z:no-allocate prolog= task-epilog= task-prolog= test-only",
     USAGE,
@@ -32,17 +32,7 @@ _FROM_VARIABLES = {
     "SLURM_UNBUFFEREDIO": "unbuffered",
 }
 # These have chosen the nodes of a job of its own, and its one step takes all of those.
-_OF_THE_JOB = (
-    "nodes",
-    "nodelist",
-    "exclude",
-    "exclusive",
-    "time",
-    "gpus",
-    "gpus-per-node",
-    "gres",
-    "ntasks-per-node",
-)
+_OF_THE_JOB = "nodes nodelist exclude exclusive time gpus gpus-per-node gres ntasks-per-node".split()
 
 
 def run(words: list[str]) -> int:
@@ -50,7 +40,9 @@ def run(words: list[str]) -> int:
     given = {
         name: value for variable, name in _FROM_VARIABLES.items() if (value := os.environ.get(variable))
     } | typed
-    mpi = given.get("mpi", "none")
+    if (mpi := given.get("mpi", "none")) == "list":
+        stdio.lines(["MPI plugin types are...", "none", "pmi2"])
+        return 0
     insist(
         mpi in ("none", "pmi2"),
         f"gridden cannot honour --mpi={mpi[:50]}; it has pmi2 and none. Start Open MPI with mpirun",

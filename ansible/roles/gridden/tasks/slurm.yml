@@ -5,7 +5,6 @@
     mode: "0644"
   vars:
     gridden_options: "{{ gridden_slurm_names }}"
-    gridden_keys: those of gridden_slurm_names
 
 - name: Put Slurm's commands on the path
   ansible.builtin.command:
