@@ -36,6 +36,7 @@ _FAILURES = {
     "error": ("FAILED", "JobLaunchFailure"),
 }
 _FAILED = "FAILED", "NonZeroExitCode"
+_STOPS = ("user", "requeue", "max_failures", "gang", "grid")
 _WAITS = {
     "held": "JobHeldUser",
     "dependency": "Dependency",
@@ -49,7 +50,7 @@ def in_queue(entry: Entry) -> str:
         case "waiting":
             return "PENDING"
         case "running":
-            return "COMPLETING" if entry.cause else "RUNNING"
+            return "COMPLETING" if entry.cause in _STOPS else "RUNNING"
         case "success":
             return "COMPLETED"
         case "stopped":

@@ -12,6 +12,7 @@ def test_an_array_has_a_line_for_each_started_task_and_its_numbers_are_never_giv
     )
     wait_until(lambda: [it.tasks for it in client.entries() if it.state == "running"] == [[(6, 6, 1)]])
     job.stop(tasks=8)
+    wait_until(lambda: job.info().counts["stopped"])  # it may have been queued at the runner
     listed = [
         (index, it.state, it.cause)
         for it in client.entries(ended_since=0)

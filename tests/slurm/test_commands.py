@@ -2,6 +2,7 @@
 
 import email
 import os
+import signal
 import subprocess
 
 import pytest
@@ -147,6 +148,18 @@ def test_steps_keep_their_turns_and_numbers_through_a_restart_of_the_master(site
     (tmp_path / "go").touch()
     assert job.wait().state == "success"
     assert (tmp_path / "log").read_text().split() == ["0", "done", "1", "done"]
+
+
+def test_a_job_that_loses_a_node_says_so_and_can_be_requeued(site, tmp_path):
+    number = site.sh(f"sbatch --parsable -N2 --wrap '{until_exists('go')}'", tmp_path).strip()
+    job = site.client.job(number)
+    follower = wait_until(lambda: job.tasks()[1].machine)
+    wait_until((tmp_path / f"slurm-{number}.out").exists)
+    os.kill(site.runner_pid(follower), signal.SIGKILL)
+    job.wait()
+    assert site.sh(f"squeue -h -t all -j {number} -o '%T %r'") == "NODE_FAIL NodeDown\n"
+    site.sh(f"touch go; scontrol requeue {number}", tmp_path)
+    assert job.wait().state == "success"
 
 
 def test_srun_gives_a_terminal_in_which_another_step_can_start(site):
