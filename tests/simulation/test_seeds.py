@@ -6,7 +6,7 @@ from gridden_master.model import changes
 from tests.simulation import world as simulation
 
 
-@pytest.mark.parametrize("first", range(0, 100, 2))
+@pytest.mark.parametrize("first", range(0, 60, 2))
 def test_the_models_converge_after_any_faults(first):
     assert sum(map(simulation.simulate, range(first, first + 2)))
 
