@@ -282,6 +282,7 @@ class Running(Struct, array_like=True, frozen=True):
     owner: str
     resources: list[Triple]
     started: float
+    is_idle: bool = False
 
 
 class Holdings(Message):

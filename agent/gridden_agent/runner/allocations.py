@@ -225,6 +225,7 @@ class Allocations:
                 it.launch.owner,
                 allocation.grant.resources,
                 it.started,
+                it.launch.is_idle,
             )
             for allocation, it in running
         ]

@@ -48,6 +48,16 @@ def unknown_ended(state: State, machine: Machine, key: Key) -> None:
         machines.refresh(state, machine)
 
 
+def end_leaderless(state: State, machine: Machine) -> None:
+    """A survivor that only keeps a place would never end, once the task that led its gang has."""
+    idle, everywhere = [it for it in machine.record.survivors if it.is_idle], state.machines.values()
+    if idle and all(it.session or it.lost for it in everywhere):
+        led = {it.job for each in everywhere for it in each.record.survivors if not it.is_idle}
+        for survivor in idle:
+            if survivor.job not in led:
+                state.order(machine, Kill(survivor.key[0], survivor.job))
+
+
 def _still_runs(state: State, attempt: Attempt) -> None:
     """Repeat the orders that it may have missed."""
     job, allocation = attempt.task.job, attempt.allocation

@@ -200,6 +200,7 @@ def _take_back(state: State, machine: Machine, keys: list[Key]) -> None:
 def _beat(state: State, machine: Machine, beat: Beat) -> None:
     machine.beat = beat
     state.order(machine, Lease(beat.sent + LEASE_SHARE * state.lost_after_s))
+    reconcile.end_leaderless(state, machine)
     if not machine.host.healthy or state.now - machine.told_load >= machines.LOAD_EVERY_S:
         machines.refresh(state, machine)
     use = {gpu.id: gpu.use_percent for gpu in beat.gpus if gpu.use_percent is not None}
