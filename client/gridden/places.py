@@ -14,6 +14,10 @@ def home() -> Path:
     return Path(os.environ.get("GRIDDEN_HOME") or _xdg("XDG_STATE_HOME", ".local/state")).absolute()
 
 
+def config() -> Path:
+    return _xdg("XDG_CONFIG_HOME", ".config")
+
+
 def admin_credentials(cluster_home: Path) -> Path:
     return cluster_home / "master" / "admin.toml"
 
@@ -21,7 +25,7 @@ def admin_credentials(cluster_home: Path) -> Path:
 def credentials() -> Path:
     if given := os.environ.get("GRIDDEN_CREDENTIALS"):
         return Path(given)
-    own = _xdg("XDG_CONFIG_HOME", ".config") / "credentials.toml"
+    own = config() / "credentials.toml"
     for path in (own, admin_credentials(home())):
         if os.path.exists(path):
             return path

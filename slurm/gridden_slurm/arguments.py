@@ -31,7 +31,7 @@ class Syntax:
             spellings = names.removesuffix(mark).split("|")
             self._longs |= dict.fromkeys(spellings, (spellings[0], mark))
             self._shorts |= dict.fromkeys(short, (spellings[0], mark))
-        self._refused = set(map(_name, self._groups[2])).difference(map(_name, self._groups[0]))
+        self._refused = set(map(_name, self._groups[2]))
 
     def read(self, words: Sequence[str], mixed: bool = False) -> tuple[Given, list[str]]:
         """Returns the options and the other words. The first of those ends the options, unless they are `mixed`."""

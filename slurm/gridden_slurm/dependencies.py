@@ -40,7 +40,6 @@ def _awaited(job: ids.JobId, kind: str, site: Site) -> list[int]:
     """A job runs after whole jobs. To wait for all of an array in place of one task is right only for afterany."""
     if job.tasks is None:
         with suppress(NotFound):  # it may be the number of a task
-            site.client.job(job.number).info()
             members = ids.members(site.client, job.number)
             insist(
                 len(members) == 1 or kind in ("afterok", "afterany"),

@@ -18,7 +18,7 @@ def of_job(entry: Entry, info: JobInfo) -> list[str]:
         f"UserId={entry.owner} Nice={fields.slurms_nice(entry)}",
         f"Account={fields.account(entry)} QOS={fields.qos(entry)}",
         f"JobState={states.in_queue(entry)} Reason={states.reason(entry)} Dependency={labels.get('dependency', NULL)}",
-        f"Requeue={int('slurm.requeue' not in labels)} Restarts={fields.restarts(entry)}",
+        f"Requeue={int(fields.may_requeue(entry))} Restarts={fields.restarts(entry)}",
         f"ExitCode={states.exit_code(entry)}",
         f"RunTime={span(fields.elapsed_s(entry))} TimeLimit={span(entry.time_limit)}",
         f"SubmitTime={stamp(entry.submitted, 'Unknown')} EligibleTime={stamp(eligible, 'Unknown')}",

@@ -76,6 +76,10 @@ def end(entry: Entry) -> float | None:
     return entry.ended or (entry.started and entry.time_limit and entry.started + entry.time_limit)
 
 
+def may_requeue(entry: Entry) -> bool:
+    return "slurm.requeue" not in entry.labels
+
+
 def restarts(entry: Entry) -> int:
     return max(entry.attempt - (entry.state != "waiting"), 0)
 

@@ -95,10 +95,11 @@ def find(
     # A parent that has ended is not found, and yet other tasks of its array may be there.
     settled = {raw(it) for it in found if not _is_parent(it.labels)} | {it.job for it in found if it.tasks}
     settled |= {it.job for it in found if it.job not in whole and _is_just(it, parts.get(it.job))}
-    if (
-        more := {member for number in parts.keys() - settled for member in members(client, number)}
-        - parts.keys()
-    ):
+    more = set[int]()
+    for number in parts.keys() - settled:
+        with suppress(NotFound):
+            more.update(members(client, number))
+    if more - parts.keys():
         found = client.entries(parts.keys() | more, owners, names, ended_since)
     return [it for entry in found if (it := _narrowed(entry, whole, parts))]
 
@@ -116,12 +117,11 @@ def by_job(
 
 
 def members(client: Client, number: int) -> list[int]:
-    """The jobs that this number stands for."""
-    with suppress(NotFound):
-        if _is_parent((parent := client.job(number).info()).labels):
-            namesakes = client.entries(None, [parent.owner], [parent.name], parent.submitted)
-            return [it.job for it in namesakes if (array := array_of(it)) and array[0] == number]
-    return [number]
+    """The jobs that this job's number stands for."""
+    if not _is_parent((parent := client.job(number).info()).labels):
+        return [number]
+    namesakes = client.entries(None, [parent.owner], [parent.name], parent.submitted)
+    return [it.job for it in namesakes if (array := array_of(it)) and array[0] == number]
 
 
 def _is_parent(labels: dict[str, str]) -> bool:

@@ -33,13 +33,9 @@ def state(machine: MachineInfo) -> str:
         return "draining" if machine.tasks else "drained"
     if not is_up(machine):
         return "down"
-    return (
-        "idle"
-        if not booked_cpus(machine)
-        else "allocated"
-        if booked_cpus(machine) == cpus(machine)
-        else "mixed"
-    )
+    if not (booked := booked_cpus(machine)):
+        return "idle"
+    return "allocated" if booked == cpus(machine) else "mixed"
 
 
 def is_up(machine: MachineInfo) -> bool:

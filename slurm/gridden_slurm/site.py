@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct, ValidationError, convert
 
-from gridden import Client, MachineInfo, stdio
+from gridden import Client, MachineInfo, places, stdio
 from gridden_core import files
 from gridden_core.jobs import DEFAULT_GROUP
 from gridden_core.records import Status
@@ -31,9 +31,7 @@ class Site:
 
     @cached_property
     def names(self) -> Names:
-        own = os.path.join(
-            os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "gridden/slurm.toml"
-        )
+        own = str(places.config() / "slurm.toml")
         path = os.environ.get("GRIDDEN_SLURM_CONFIG") or next(
             filter(os.path.exists, (own, SYSTEM_FILE)), None
         )

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable
 
 from gridden_core.indexes import Ranges
+from gridden_core.units import parse_size
 from gridden_slurm.errors import USAGE, Failure, insist
 
 _N = "([0-9]{1,9})"
-_MIB = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 7 * 86400}
 _NAMED_TIMES = {"midnight": "00:00", "noon": "12:00", "fika": "15:00", "teatime": "16:00"}
 _SPELT_OUT = 100  # indexes. Not every tool reads a range with a step
@@ -42,10 +42,9 @@ def limit_s(text: str, option: str = "time") -> int | None:
 
 
 def mebibytes(text: str, option: str) -> int:
-    match = re.fullmatch("([0-9]{1,15})(?:([kmgt])b?)?", text.lower())
-    if not match:
+    if not re.fullmatch("[0-9]{1,15}(?:[kmgt]b?)?", text.lower()):  # Slurm takes fewer forms than gridden
         raise Failure(f"Invalid --{option} specification: {text[:50]!r}; write it like 512M or 4G", USAGE)
-    return math.ceil(int(match[1]) * _MIB[match[2] or "m"])
+    return parse_size(text)
 
 
 def moment(text: str, option: str, ahead: bool) -> float:

@@ -14,7 +14,6 @@ from gridden_slurm.requests import Request
 
 Variables = dict[str, str]
 
-# Lightning starts no workers where it finds SLURM_NTASKS, so these are set only if they were asked for.
 _ECHOED = (
     "cpus-per-task cpus-per-gpu gpus gpus-per-node gpus-per-task gpu-bind ntasks-per-node ntasks-per-gpu "
     "distribution overcommit"
@@ -78,7 +77,7 @@ def of_request(given: Given, request: Request) -> Variables:
     variables |= {
         name: str(spellings.mebibytes(given[it], it)) for it, name in _MEMORY.items() if it in given
     }
-    if _counts_tasks(given):
+    if _counts_tasks(given):  # and only then, since Lightning starts no workers where it finds these
         variables["SLURM_NTASKS"] = variables["SLURM_NPROCS"] = str(sum(shape.tasks))
     return variables
 

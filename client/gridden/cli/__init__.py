@@ -1,7 +1,6 @@
 """The `gridden` command. A subcommand's module is imported only when it is called, to keep the start quick."""
 
 import gc
-import os
 import signal
 import sys
 from importlib import import_module
@@ -10,6 +9,7 @@ from typing import NoReturn
 import click
 
 from gridden.cli import show
+from gridden.stdio import interrupts
 from gridden_core import VERSION
 from gridden_core.errors import GriddenError, hint
 
@@ -116,27 +116,23 @@ def gridden() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # or a million rows are walked again and again while they are read
+    interrupts.exit_after(_run, _complain)
+
+
+def _run() -> object:
     try:
-        code = gridden.main(prog_name="gridden", standalone_mode=False)
-        sys.stdout.flush()
+        return gridden.main(prog_name="gridden", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         print(error.format_message(), file=sys.stderr)
-        code = 2
+        return 2
     except click.UsageError as error:
         show.say(f"gridden: {_complaint(error)}")
         show.say(f"See `{error.ctx.command_path if error.ctx else 'gridden'} --help`.")
-        code = 2
-    except GriddenError as error:
-        show.say(f"gridden: {error}")
-        code = error.exit_code
-    except (click.Abort, KeyboardInterrupt):
-        code = 128 + signal.SIGINT
-    except SystemExit as exit_:
-        code = exit_.code
-    except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
-    except OSError as error:
-        show.say(f"gridden: {error}")
-        code = GriddenError.exit_code
-    # An orderly shutdown of the interpreter and of ZeroMQ would take a tenth of a short command's time.
-    os._exit(code if isinstance(code, int) else 0)
+        return 2
+    except click.Abort:
+        return 128 + signal.SIGINT
+
+
+def _complain(error: GriddenError | OSError) -> int:
+    show.say(f"gridden: {error}")
+    return (error if isinstance(error, GriddenError) else GriddenError).exit_code

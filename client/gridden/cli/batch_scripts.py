@@ -1,5 +1,6 @@
 """Keeps `submit` and `run` from running a script of Slurm's, whose directives would be ignored."""
 
+import codecs
 import os
 import re
 import shutil
@@ -8,9 +9,9 @@ from contextlib import suppress
 from typing import Any
 
 from gridden_core.errors import BadInput
+from gridden_slurm import directives
 
 _OPENING_BYTES = 1 << 16
-_DIRECTIVE = re.compile(rb"\A(?:\xef\xbb\xbf)?(?:[ \t]*(?:#[^\n]*)?\r?\n)*?#SBATCH[ \t]")
 _INTERPRETER = re.compile(
     r"(?:ba|da|z|k|t?c)?sh|python[\d.]*|perl|Rscript|julia|source|\.|exec|env|time|nohup"
 )
@@ -18,13 +19,17 @@ _INTERPRETER = re.compile(
 
 def refuse(command: tuple[str, ...], given: dict[str, Any]) -> None:
     shell = given["shell"] or ""
-    if _DIRECTIVE.match(os.fsencode(shell)):
+    if _has_directives(os.fsencode(shell)):
         raise _refusal("the text of --shell", "SCRIPT")
     programs = list(_programs(command or shell.split(maxsplit=20)))
     for name in filter(None, (*programs, given["file"], None if programs else given["stdin"])):
         path = os.path.join(given["cwd"] or ".", name)
-        if _DIRECTIVE.match(_opening(path) or _opening(shutil.which(name) or "")):
+        if _has_directives(_opening(path) or _opening(shutil.which(name) or "")):
             raise _refusal(name, name)
+
+
+def _has_directives(script: bytes) -> bool:
+    return any(directives.lines(script.removeprefix(codecs.BOM_UTF8)))
 
 
 def _opening(path: str) -> bytes:

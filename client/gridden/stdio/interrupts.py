@@ -1,9 +1,30 @@
-"""Lets a command tidy up when it is told to end."""
+"""How a command ends: it tidies up when it is told to, and its exit code tells how it went."""
 
+import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NoReturn
+
+from gridden_core.errors import GriddenError
+
+
+def exit_after(work: Callable[[], object], complain: Callable[[GriddenError | OSError], int]) -> NoReturn:
+    """Each of the two returns the exit code."""
+    try:
+        code = work()
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except SystemExit as exit_:
+        code = exit_.code
+    except BrokenPipeError:
+        code = 128 + signal.SIGPIPE
+    except (GriddenError, OSError) as error:
+        code = complain(error)
+    # An orderly shutdown of the interpreter and of ZeroMQ would take a tenth of a short command's time.
+    os._exit(code if isinstance(code, int) else 0)
 
 
 def interrupt_on(*numbers: int) -> None:

@@ -10,6 +10,7 @@ from gridden_core.wire import join_address
 from gridden_master.model.state import Allocation, Attempt, Job, State
 
 _IDLE = [b"/bin/sleep", b"2000000000"]
+_NO_PART = -1  # under which a job keeps the launch of its idle tasks
 
 
 def send(state: State, attempts: list[Attempt]) -> None:
@@ -79,7 +80,9 @@ def _launch(state: State, job: Job, part_number: int) -> Launch:
 
 
 def _idle(state: State, job: Job) -> Launch:
-    return replace(_launch(state, job, 0).for_another_command(_IDLE), is_idle=True)
+    if _NO_PART not in job.launches:
+        job.launches[_NO_PART] = replace(_launch(state, job, 0).for_another_command(_IDLE), is_idle=True)
+    return job.launches[_NO_PART]
 
 
 def _output_file(job: Job, pattern: bytes | None) -> OutputFile | None:

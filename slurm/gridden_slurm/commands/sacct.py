@@ -23,8 +23,10 @@ SYNTAX = Syntax(
     "B:batch-script env-vars g:gid|group= json I:ncpus= i:nnodes= W:wckeys= yaml",
 )
 _DEFAULT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
-_BRIEF = "JobID,State,ExitCode"
-_LONG = "JobID,JobIDRaw,JobName,Partition,MaxRSS,TotalCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,AllocTRES"
+_PRESETS = {
+    "brief": "JobID,State,ExitCode",
+    "long": "JobID,JobIDRaw,JobName,Partition,MaxRSS,TotalCPU,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,AllocTRES",
+}
 # gridden keeps none of these, which many people's formats have.
 _NOT_KEPT = """
     AveCPU AveDiskRead AveDiskWrite AveRSS AveVMSize ConsumedEnergy Eligible MaxDiskRead MaxDiskWrite MaxPages
@@ -128,13 +130,8 @@ def run(words: list[str]) -> int:
     if "helpformat" in given:
         stdio.lines(sorted(_KINDS))
         return 0
-    default = (
-        _BRIEF
-        if "brief" in given
-        else _LONG
-        if "long" in given
-        else os.environ.get("SACCT_FORMAT") or _DEFAULT
-    )
+    preset = next((_PRESETS[name] for name in _PRESETS if name in given), None)
+    default = preset or os.environ.get("SACCT_FORMAT") or _DEFAULT
     columns = [_column(item) for item in given.get("format", default).replace(",", " ").split()]
     insist(given.get("units", "K").upper() in tuple("KMGT"), "Invalid --units type; it is K, M, G or T")
     rows = [
@@ -174,12 +171,12 @@ def _rows(given: Given, names: list[str]) -> Iterator[list[str]]:
 def _entries(given: Given, jobs: list[ids.JobId] | None) -> list[Entry]:
     site, now = Site(), time.time()
     wanted = states.parse(listed(given, "state") or []) or None
-    since = spellings.moment(given.get("starttime", "midnight"), "starttime", ahead=False)
+    start = given.get("starttime", None if jobs else "midnight")
+    since = 0 if start is None else spellings.moment(start, "starttime", ahead=False)
     until = spellings.moment(given["endtime"], "endtime", ahead=False) if "endtime" in given else now
     owners = site.owners(given)
     if not (owners or jobs or "allusers" in given or site.status.role == "admin"):
         owners = [site.status.you]
-    since = 0 if jobs and "starttime" not in given else since
     entries = ids.find(site.client, jobs, since, owners, listed(given, "name"))
     # The master's clock may be ahead of ours.
     entries = [it for it in entries if it.submitted <= until or until >= now]

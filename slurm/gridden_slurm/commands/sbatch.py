@@ -16,9 +16,9 @@ from gridden_slurm.site import Site
 SYNTAX = Syntax(
     "sbatch [OPTION]... [SCRIPT [ARGUMENT]...]",
     job_options.HONOURED
-    + """a:array= e:error= export= get-user-env? ignore-pbs i:input= no-requeue open-mode= o:output= parsable requeue
+    + """a:array= e:error= export= ignore-pbs i:input= no-requeue open-mode= o:output= parsable requeue
     test-only W:wait wrap=""",
-    job_options.HARMLESS + "kill-on-invalid-dep=",
+    job_options.HARMLESS + "get-user-env? kill-on-invalid-dep=",
     job_options.REFUSED + "batch= export-file=",
     USAGE,
 )

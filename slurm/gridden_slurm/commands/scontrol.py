@@ -132,7 +132,7 @@ def _whole_jobs(site: Site, words: list[str], doing: str) -> list[int]:
 def _requeue(site: Site, words: list[str]) -> None:
     _, entries = _named(site, words, since=0)
     insist(
-        not any("slurm.requeue" in it.labels for it in entries),
+        all(map(fields.may_requeue, entries)),
         "Requested operation is presently disabled: the job has --no-requeue",
     )
     insist(any(it.state != "waiting" for it in entries), "Job is pending execution")

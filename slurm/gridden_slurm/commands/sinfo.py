@@ -26,7 +26,7 @@ class _Row(NamedTuple):
 
 
 def _each(value: Callable[[MachineInfo], object]) -> Callable[[_Row], object]:
-    return lambda row: value(row.machines[0]) if row.machines else "n/a"
+    return lambda row: value(row.machines[0])
 
 
 def _fixed(text: object) -> Callable[[_Row], object]:
@@ -100,6 +100,9 @@ def run(words: list[str]) -> int:
     table = Table(given, _format(given), _KINDS)
     telling = [it.kind.value for it in table.columns if it.kind not in _SUMS]
     machines, wanted = [it for it in site.machines if _is_chosen(it, given)], listed(given, "partition")
+    if "nodes" in given:
+        named = set(hostlists.expand(given["nodes"]))
+        machines = [it for it in machines if it.name in named]
     partitions = {name: site.group_of(name) for name in wanted or site.partitions}
     rows: dict[object, _Row] = {}
     for name, group in partitions.items():
@@ -130,7 +133,6 @@ def _is_chosen(machine: MachineInfo, given: Given) -> bool:
     spellings = {"all", state, nodes.SHORT_STATES.get(state), "drain" if state == "draining" else None}
     return (
         not spellings.isdisjoint(states)
-        and ("nodes" not in given or machine.name in hostlists.expand(given["nodes"]))
         and not ("list-reasons" in given and nodes.is_up(machine))
         and not ("dead" in given and state != "down")
         and not ("responding" in given and state == "down")

@@ -52,9 +52,7 @@ _KINDS = [
     Kind("m", "MinMemory", "MIN_MEMORY", fields.memory),
     Kind("b", "tres-per-node Gres", "TRES_PER_NODE", fields.gres),
     Kind("", "tres-alloc tres", "TRES_ALLOC", fields.tres),
-    Kind(
-        "M", "TimeUsed", "TIME", lambda it: span(fields.elapsed_s(it), short=True) if it.started else "0:00"
-    ),
+    Kind("M", "TimeUsed", "TIME", lambda it: span(fields.elapsed_s(it), short=True)),
     Kind("l", "TimeLimit", "TIME_LIMIT", lambda it: span(it.time_limit, short=True)),
     Kind(
         "L",
@@ -87,7 +85,7 @@ _KINDS = [
     Kind("U", "UserID", "UID", lambda it: fields.unix_user(it)[0]),
     Kind("g", "GroupName", "GROUP", lambda it: fields.unix_user(it)[1]),
     Kind("", "PendingTime", "PENDING_TIME", fields.waited_s),
-    Kind("", "Requeue", "REQUEUE", lambda it: int("slurm.requeue" not in it.labels)),
+    Kind("", "Requeue", "REQUEUE", lambda it: int(fields.may_requeue(it))),
     Kind(
         "",
         "cpus-per-task",
